@@ -1,0 +1,58 @@
+// What the daemon asks of the tracker: when may this answer leave?
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+
+#include "fsd/base/types.h"
+
+namespace xsync::tracker {
+
+// What an answer tells its caller.
+enum class Reveals {
+  kChange,       // the request changed something, or is an fsync or its kin
+  kInode,        // the data or attributes of one inode: READ, GETATTR, READDIR, GETXATTR, LSEEK
+  kNames,        // anything else that depends on the tree: LOOKUP, STATFS, a change that failed
+  kLeavingLink,  // a READLINK whose target is absolute or has a ".." in it
+};
+
+struct Request {
+  uint64_t unique;  // as in the FUSE header
+  pid_t tid;        // as in the FUSE header
+  Ino ino;
+  Reveals reveals;
+  Txn newest;  // the newest transaction that holds a change, this request's included
+};
+
+// The daemon's request thread makes every call but note_durable().
+class Tracking {
+ public:
+  virtual ~Tracking() = default;
+
+  // Call for each inode that an operation changed, before release_point() for that operation.
+  virtual void note_change(Ino ino, Txn txn) = 0;
+
+  // Call from any thread once `txn` is on stable storage, and before answering the gate.
+  virtual void note_durable(Txn txn) = 0;
+
+  // The transaction that must be durable before the answer leaves. Txn{0} is an early answer: the tracker has taken
+  // the caller's dependency in hand.
+  virtual Txn release_point(const Request& request) = 0;
+
+  // The dependency of the process that made this request, or Txn{0} if it has none.
+  virtual Txn dependency_of(uint64_t unique) = 0;
+};
+
+// No tracker: every change is answered once it is durable, as on a synchronous mount.
+class Untracked final : public Tracking {
+ public:
+  void note_change(Ino /*ino*/, Txn /*txn*/) override {}
+  void note_durable(Txn /*txn*/) override {}
+  Txn release_point(const Request& request) override {
+    return request.reveals == Reveals::kChange ? request.newest : Txn{0};
+  }
+  Txn dependency_of(uint64_t /*unique*/) override { return Txn{0}; }
+};
+
+}  // namespace xsync::tracker

@@ -1,0 +1,19 @@
+find_package(GTest REQUIRED)
+
+add_library(xsync_planted_faults OBJECT planted_faults.cc)
+
+# Builds every unit test, and nothing else: the target of the sanitizer builds.
+add_custom_target(unit_tests)
+
+# xsync_unit_test(NAME SOURCES file... LIBRARIES target...)
+function(xsync_unit_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} xsync_planted_faults GTest::gtest_main)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600)
+  add_dependencies(unit_tests ${name})
+endfunction()
+
+xsync_add_subfolders()
