@@ -23,6 +23,7 @@ struct Request {
   Ino ino;
   Reveals reveals;
   Txn newest;  // the newest transaction that holds a change, this request's included
+  Txn shown;   // at most `newest`: the last change to anything that this answer shows
 };
 
 // The daemon's request thread makes every call but note_durable().
@@ -44,14 +45,12 @@ class Tracking {
   virtual Txn dependency_of(uint64_t unique) = 0;
 };
 
-// No tracker: every change is answered once it is durable, as on a synchronous mount.
+// No tracker: a change, and any answer that shows one, leaves once it is durable, as on a synchronous mount.
 class Untracked final : public Tracking {
  public:
   void note_change(Ino /*ino*/, Txn /*txn*/) override {}
   void note_durable(Txn /*txn*/) override {}
-  Txn release_point(const Request& request) override {
-    return request.reveals == Reveals::kChange ? request.newest : Txn{0};
-  }
+  Txn release_point(const Request& request) override { return request.shown; }
   Txn dependency_of(uint64_t /*unique*/) override { return Txn{0}; }
 };
 

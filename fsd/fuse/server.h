@@ -1,0 +1,72 @@
+// The FUSE adapter: turns the kernel's requests into operations, and lets each answer leave when it may.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "bpf/tracking.h"
+#include "fsd/fs/file_system.h"
+
+namespace xsync::fuse {
+
+// The adapter leaves permission checks to the kernel, so every mount needs this among its options.
+inline constexpr std::string_view kRequiredMountOptions = "default_permissions";
+
+struct ServerOptions {
+  // An open /dev/fuse that is already mounted. It is borrowed, and made non-blocking.
+  int device_fd = -1;
+  // A memfd for what must outlive this process: the kernel's INIT and the inodes that it knows. Pass an empty one at
+  // mount, and the same one to each restarted daemon. It is borrowed, and is not the engine's. -1 allows no restart.
+  int state_fd = -1;
+  // Whether reads update access times, by the rule of relatime.
+  bool atime = true;
+  // Whether a tracker is attached, for libxsync to report.
+  bool tracked = false;
+  // The longest that the request thread polls for the next request before it sleeps.
+  uint32_t poll_us = 50;
+  // Called once on the request thread, when the mount starts to answer (after a restart too).
+  std::function<void()> on_ready;
+  std::function<void(const std::string&)> log;
+};
+
+struct OpcodeCount {
+  std::string_view opcode;  // as in <linux/fuse.h> without the prefix, in lower case: "lookup"
+  uint64_t count = 0;
+};
+
+struct ServerStats {
+  std::vector<OpcodeCount> requests;  // only those seen
+  uint64_t parked_answers = 0;        // waiting now for a commit
+  uint64_t parked_writes = 0;         // waiting now for the engine to have room
+};
+
+class Server {
+ public:
+  // `tracking` must outlive the Server, and the Server the FileSystem.
+  Server(tracker::Tracking& tracking, ServerOptions options);
+  ~Server();
+
+  // Call before FileSystem::open(). Takes on_change, and puts itself ahead of any on_durable and on_relief that are
+  // already there. The Server makes every call to `tracking`, note_durable() included.
+  void connect(OpenOptions& options);
+
+  // Makes the calling thread the request thread, until the unmount or stop(). Throws a Failure if the device fails.
+  // The caller then closes the file system.
+  void run(FileSystem& fs);
+
+  // Makes run() commit, send the parked answers and return. Safe on any thread and in a signal handler.
+  void stop();
+
+  // On any thread.
+  ServerStats stats() const;
+
+ private:
+  class Loop;
+  std::unique_ptr<Loop> loop_;
+};
+
+}  // namespace xsync::fuse
