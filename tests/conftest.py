@@ -1,0 +1,79 @@
+"""The fixtures and marks of the tests on real mounts."""
+
+import contextlib
+import inspect
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from harness import BIN, ROOT, Mount, in_child
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the long tests")
+
+
+def pytest_configure(config):
+    if "XSYNC_ISOLATED" not in os.environ:
+        # A tracker can hold any process that it sees, so no test runs in the machine's own namespaces.
+        isolate = str(ROOT / "tools/isolate.sh")
+        timeout_s = "14400" if config.getoption("--full") else "900"
+        os.execv(isolate, [isolate, "-t", timeout_s, sys.executable, "-m", "pytest", *config.invocation_params.args])
+    os.environ["PATH"] = f"{BIN}:{os.environ['PATH']}"
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
+        items[:] = [item for item in items if not item.get_closest_marker("full")]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    if not pyfuncitem.get_closest_marker("member"):
+        return None
+    names = inspect.signature(pyfuncitem.obj).parameters
+    in_child(pyfuncitem.obj, **{name: pyfuncitem.funcargs[name] for name in names if name in pyfuncitem.funcargs})
+    return True
+
+
+@contextlib.contextmanager
+def _mount_maker():
+    with contextlib.ExitStack() as mounts:
+
+        def make(options="", faults=(), store=None, mounted=True):
+            """Makes a store, unless `store` names one that exists, and mounts it on a new directory."""
+            home = Path(tempfile.mkdtemp(prefix="mount"))
+            home.chmod(0o755)  # some tests act as other users
+            made = mounts.enter_context(Mount(store or home / "store", home / "mnt", options, faults))
+            made.path.mkdir()
+            if not made.store.exists():
+                made.init()
+            if mounted:
+                made.mount()
+            return made
+
+        yield make
+
+
+@pytest.fixture
+def make_mount():
+    """Name it after any fixture that its stores lie on, so that it is torn down first."""
+    with _mount_maker() as make:
+        yield make
+
+
+@pytest.fixture(scope="module")
+def make_module_mount():
+    """As make_mount, for mounts that a module's tests share."""
+    with _mount_maker() as make:
+        yield make
+
+
+@pytest.fixture
+def mount(make_mount):
+    """A new store, mounted with the default options."""
+    return make_mount()
