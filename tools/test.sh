@@ -1,0 +1,35 @@
+#!/bin/bash
+# usage: tools/test.sh [--full] [PYTEST_ARGUMENT...]
+#
+# Installs what the tests lack, builds, and runs the unit tests and then the tests on real mounts. --full adds the long
+# ones. With arguments for pytest, such as tests/run or -k pipe, it runs only what they choose.
+set -euo pipefail
+cd "$(dirname "$(readlink -f "$0")")/.."
+export XSYNC_BUILD=${XSYNC_BUILD:-$PWD/build}
+
+groups=(build test)
+timeout_s=1000
+full=()
+case ${1:-} in
+  -h | --help)
+    sed -n '2,5s/^# \?//p' tools/test.sh
+    exit 0
+    ;;
+  --full)
+    groups+=(full)
+    timeout_s=14400
+    full=(--full)
+    export XSYNC_FULL=1
+    shift
+    ;;
+esac
+
+tools/packages.sh "${groups[@]}"
+tools/build.sh -DXSYNC_TESTS=ON
+
+isolated=(tools/isolate.sh -t "$timeout_s")
+[[ $EUID == 0 ]] || isolated=(sudo '--preserve-env=XSYNC_BUILD,XSYNC_FULL' PYTHONDONTWRITEBYTECODE=1 "${isolated[@]}")
+if [[ $# == 0 ]]; then
+  ctest --test-dir "$XSYNC_BUILD" --parallel "$(nproc)" --output-on-failure
+fi
+"${isolated[@]}" /usr/bin/python3 -m pytest -q --tb=short --durations=10 "${full[@]}" "${@:-tests}"
