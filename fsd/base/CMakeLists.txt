@@ -1,2 +1,2 @@
-add_library(xsync_base STATIC check.cc failure.cc fd.cc text.cc)
+add_library(xsync_base STATIC check.cc failure.cc fd.cc helper_program.cc mount_table.cc parse.cc text.cc)
 target_link_libraries(xsync_base PUBLIC fmt::fmt Threads::Threads)
