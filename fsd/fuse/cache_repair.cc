@@ -1,0 +1,64 @@
+#include "fsd/fuse/cache_repair.h"
+
+#include <fcntl.h>
+
+#include <thread>
+
+#include "fsd/base/failure.h"
+#include "fsd/fuse/device.h"
+
+namespace xsync::fuse {
+namespace {
+
+template <typename Arguments>
+std::vector<CacheKey> renamed_names(const Message& message) {
+  const std::string_view from = message.name(sizeof(Arguments));
+  const std::string_view to = message.name(sizeof(Arguments) + from.size() + 1);
+  return {{message.ino(), std::string(from)}, {Ino{message.arguments<Arguments>().newdir}, std::string(to)}};
+}
+
+void drop_one(int device_fd, const CacheKey& key) {
+  if (key.name.empty()) {
+    const fuse_notify_inval_inode_out whole{.ino = raw(key.ino), .off = 0, .len = 0};
+    notify(device_fd, FUSE_NOTIFY_INVAL_INODE, bytes_of(whole));
+  } else {
+    const fuse_notify_inval_entry_out entry{.parent = raw(key.ino), .namelen = static_cast<uint32_t>(key.name.size())};
+    notify(device_fd, FUSE_NOTIFY_INVAL_ENTRY, bytes_of(entry), key.name);
+  }
+}
+
+}  // namespace
+
+std::vector<CacheKey> names_changed_by(const Message& message) {
+  const auto name_at = [&](size_t offset) {
+    return std::vector<CacheKey>{{message.ino(), std::string(message.name(offset))}};
+  };
+  switch (message.opcode()) {
+    case FUSE_UNLINK:
+    case FUSE_RMDIR:
+    case FUSE_SYMLINK:
+      return name_at(0);
+    case FUSE_MKNOD:
+      return name_at(sizeof(fuse_mknod_in));
+    case FUSE_MKDIR:
+      return name_at(sizeof(fuse_mkdir_in));
+    case FUSE_LINK:
+      return name_at(sizeof(fuse_link_in));
+    case FUSE_RENAME:
+      return renamed_names<fuse_rename_in>(message);
+    case FUSE_RENAME2:
+      return renamed_names<fuse_rename2_in>(message);
+    default:
+      return {};
+  }
+}
+
+void drop_from_kernel(int device_fd, std::vector<CacheKey> keys) {
+  if (keys.empty()) return;
+  Fd device(must(fcntl(device_fd, F_DUPFD_CLOEXEC, 0), "copy the FUSE device"));
+  std::thread([device = std::move(device), keys = std::move(keys)] {
+    for (const CacheKey& key : keys) drop_one(device.get(), key);
+  }).detach();
+}
+
+}  // namespace xsync::fuse

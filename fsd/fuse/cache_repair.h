@@ -1,0 +1,27 @@
+// Mends the kernel's caches after a change that was applied, but answered with EIO because its commit failed.
+//
+// The kernel takes the error to mean that nothing happened, and would believe that for as long as its caches last.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "fsd/base/types.h"
+#include "fsd/fuse/message.h"
+
+namespace xsync::fuse {
+
+// A name in a directory, or with no name an inode's attributes and data.
+struct CacheKey {
+  Ino ino;
+  std::string name;
+};
+
+// The names that a request adds, removes or moves.
+std::vector<CacheKey> names_changed_by(const Message& message);
+
+// Makes the kernel drop these. That needs locks whose holders may be waiting for the request thread, so another thread
+// does it and nobody waits for that.
+void drop_from_kernel(int device_fd, std::vector<CacheKey> keys);
+
+}  // namespace xsync::fuse

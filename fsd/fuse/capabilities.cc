@@ -1,0 +1,53 @@
+#include "fsd/fuse/capabilities.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "fsd/base/failure.h"
+#include "fsd/store/attr.h"
+
+namespace xsync::fuse {
+
+uint64_t offered_flags(const fuse_init_in& offer) {
+  return offer.flags | ((offer.flags & FUSE_INIT_EXT) != 0 ? uint64_t{offer.flags2} << 32 : 0);
+}
+
+// Left out on purpose:
+//   WRITEBACK_CACHE, PASSTHROUGH  hide who wrote, and in what order.
+//   ATOMIC_O_TRUNC                would put the truncation in OPEN, which is never sent.
+//   AUTO_INVAL_DATA               costs a GETATTR a read. Every change passes through the kernel's cache anyway.
+//   ASYNC_DIO                     would send a direct write as a background request, which is answered late.
+//   CACHE_SYMLINKS                would hide from the tracker that a path leaves the mount.
+//   POSIX_LOCKS, FLOCK_LOCKS      the kernel's own locks cost no request, and outlive the daemon.
+fuse_init_out negotiate(const fuse_init_in& offer) {
+  constexpr uint32_t kNeeded = FUSE_NO_OPEN_SUPPORT | FUSE_NO_OPENDIR_SUPPORT |  // opening costs no request
+                               FUSE_POSIX_ACL |                                  // the kernel enforces ACLs
+                               FUSE_DONT_MASK |                                  // a default ACL overrides the umask
+                               FUSE_SETXATTR_EXT |       // says when setting an ACL clears the set-gid bit
+                               FUSE_HANDLE_KILLPRIV_V2;  // spares a GETXATTR of security.capability on each write
+  constexpr uint32_t kWanted = FUSE_BIG_WRITES | FUSE_MAX_PAGES |  // a large write is one request
+                               FUSE_ASYNC_READ |                   // read-ahead overlaps the reader's own work
+                               FUSE_PARALLEL_DIROPS |              // a parked LOOKUP holds up no other
+                               FUSE_DO_READDIRPLUS | FUSE_READDIRPLUS_AUTO;  // `ls -l` needs no LOOKUP for each name
+  if (offer.major != FUSE_KERNEL_VERSION || (offer.flags & kNeeded) != kNeeded) {
+    throw Failure(ExitCode::kNotAllowed, "this kernel's FUSE is too old: xsync needs Linux 6.1 or later");
+  }
+
+  // The newest protocol that was read for this adapter, whatever headers it is built with.
+  constexpr uint32_t kMinor = 38;
+  fuse_init_out answer{};
+  answer.major = FUSE_KERNEL_VERSION;
+  answer.minor = std::min(offer.minor, kMinor);
+  answer.flags = kNeeded | (offer.flags & kWanted);
+  answer.max_readahead = offer.max_readahead;
+  answer.max_write = kMaxWriteBytes;
+  answer.max_pages = static_cast<uint16_t>(kMaxWriteBytes / getpagesize());
+  answer.time_gran = 1;
+  // Write-back is answered late, so this is how many runs of dirty pages can share one commit.
+  answer.max_background = 1024;
+  answer.congestion_threshold = 768;
+  return answer;
+}
+
+}  // namespace xsync::fuse

@@ -1,0 +1,16 @@
+// The answer to the kernel's INIT.
+#pragma once
+
+#include <linux/fuse.h>
+
+#include <cstdint>
+
+namespace xsync::fuse {
+
+// All 64 bits of what the kernel offers.
+uint64_t offered_flags(const fuse_init_in& offer);
+
+// Throws a Failure if the kernel lacks something that the adapter needs.
+fuse_init_out negotiate(const fuse_init_in& offer);
+
+}  // namespace xsync::fuse

@@ -1,0 +1,82 @@
+#include "fsd/fuse/device.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "fsd/base/failure.h"
+#include "fsd/fuse/message.h"
+
+namespace xsync::fuse {
+
+Device::Device(int fd, uint32_t poll_us)
+    : fd_(fd),
+      wake_fd_(must(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an eventfd")),
+      poll_time_(std::chrono::microseconds(poll_us)) {
+  must(fcntl(fd, F_SETFL, must(fcntl(fd, F_GETFL), "use the FUSE device") | O_NONBLOCK), "use the FUSE device");
+}
+
+Device::Received Device::receive(std::span<char> buffer) {
+  Clock::time_point idle_since;
+  for (;;) {
+    if (woken_.load(std::memory_order_relaxed) && woken_.exchange(false)) return {Event::kWoken};
+    const ssize_t size = read(fd_, buffer.data(), buffer.size());
+    if (size > 0) return {Event::kRequest, static_cast<size_t>(size)};
+    if (size == 0 || errno == ENODEV || errno == ECONNABORTED) return {Event::kUnmounted};
+    // ENOENT: the request was withdrawn as we read it.
+    if (errno != EAGAIN && errno != EINTR && errno != ENOENT) fail_system("read the FUSE device", errno);
+    if (idle_since == Clock::time_point{}) idle_since = Clock::now();
+    if (!keep_polling(idle_since)) sleep();
+  }
+}
+
+bool Device::keep_polling(Clock::time_point start) {
+  const Clock::time_point before = Clock::now();
+  if (before - start >= poll_time_ || before < no_polling_until_) return false;
+  sched_yield();
+  const Clock::time_point after = Clock::now();
+  if (after - before > std::chrono::microseconds(500)) no_polling_until_ = after + std::chrono::milliseconds(50);
+  return true;
+}
+
+void Device::sleep() {
+  std::array<pollfd, 2> fds{{{fd_, POLLIN, 0}, {wake_fd_.get(), POLLIN, 0}}};
+  if (poll(fds.data(), fds.size(), -1) < 0 && errno != EINTR) fail_system("wait for the FUSE device", errno);
+  eventfd_t wakes = 0;
+  if (fds[1].revents != 0 && eventfd_read(wake_fd_.get(), &wakes) == 0) woken_ = true;
+}
+
+void Device::wake() {
+  woken_ = true;
+  eventfd_write(wake_fd_.get(), 1);
+}
+
+bool Device::send(std::span<const iovec> answer) const {
+  // Any other error means that nobody waits for the answer any more.
+  return writev(fd_, answer.data(), static_cast<int>(answer.size())) >= 0 || errno != EINVAL;
+}
+
+void Device::expire_attributes(Ino ino) const {
+  const fuse_notify_inval_inode_out attributes_only{.ino = raw(ino), .off = -1, .len = 0};
+  notify(fd_, FUSE_NOTIFY_INVAL_INODE, bytes_of(attributes_only));
+}
+
+void Device::ask_to_resend() const {
+  const int error = notify(fd_, kNotifyResend, {});
+  if (error != 0 && error != ENODEV && error != ENOENT) fail_system("have the kernel resend its requests", error);
+}
+
+int notify(int device_fd, int32_t code, std::string_view arguments, std::string_view name) {
+  std::string message(sizeof(fuse_out_header), '\0');
+  message += arguments;
+  if (!name.empty()) message.append(name).push_back('\0');
+  const fuse_out_header header{.len = static_cast<uint32_t>(message.size()), .error = code, .unique = 0};
+  std::memcpy(message.data(), &header, sizeof header);
+  return write(device_fd, message.data(), message.size()) < 0 ? errno : 0;
+}
+
+}  // namespace xsync::fuse

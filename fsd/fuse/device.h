@@ -1,0 +1,61 @@
+// The daemon's end of /dev/fuse: taking requests, sending answers, and waiting in between.
+#pragma once
+
+#include <sys/uio.h>
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "fsd/base/fd.h"
+#include "fsd/base/types.h"
+
+namespace xsync::fuse {
+
+class Device {
+ public:
+  enum class Event { kRequest, kWoken, kUnmounted };
+  struct Received {
+    Event event;
+    size_t size_bytes = 0;
+  };
+
+  // Borrows `fd`.
+  Device(int fd, uint32_t poll_us);
+
+  int fd() const { return fd_; }
+
+  // Waits for a request or a wake(). Throws a Failure if the device fails.
+  Received receive(std::span<char> buffer);
+
+  // Safe on any thread and in a signal handler.
+  void wake();
+
+  // Sends a whole answer. Returns false if the kernel calls it malformed.
+  bool send(std::span<const iovec> answer) const;
+
+  // Makes the kernel ask again for the inode's attributes. It takes no lock that a request may hold.
+  void expire_attributes(Ino ino) const;
+
+  // Makes the kernel send again every request that was read and not answered.
+  void ask_to_resend() const;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  bool keep_polling(Clock::time_point start);
+  void sleep();
+
+  int fd_;
+  Fd wake_fd_;
+  std::atomic<bool> woken_ = false;
+  Clock::duration poll_time_;
+  Clock::time_point no_polling_until_;
+};
+
+// Sends a notification. Returns the errno, or 0.
+int notify(int device_fd, int32_t code, std::string_view arguments, std::string_view name = {});
+
+}  // namespace xsync::fuse

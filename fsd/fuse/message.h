@@ -1,0 +1,69 @@
+// A request as the kernel sent it, for what libfuse does not pass on.
+#pragma once
+
+#include <linux/fuse.h>
+
+#include <algorithm>
+#include <cstring>
+#include <span>
+#include <string_view>
+
+#include "fsd/base/check.h"
+#include "fsd/base/types.h"
+#include "fsd/store/attr.h"
+
+namespace xsync::fuse {
+
+// From protocol 7.40, which is newer than the oldest headers that we build with.
+inline constexpr uint64_t kHasResend = uint64_t{1} << 39;
+inline constexpr uint64_t kResentBit = uint64_t{1} << 63;
+inline constexpr int32_t kNotifyResend = 7;
+
+inline constexpr size_t kMaxMessageBytes = kMaxWriteBytes + 4096;
+
+template <typename T>
+std::string_view bytes_of(const T& value) {
+  return {reinterpret_cast<const char*>(&value), sizeof value};
+}
+
+// Borrows its bytes.
+class Message {
+ public:
+  Message() = default;
+  explicit Message(std::span<char> bytes) : bytes_(bytes) {
+    XSYNC_CHECK(bytes.size() >= sizeof header_);
+    std::memcpy(&header_, bytes.data(), sizeof header_);
+  }
+
+  const fuse_in_header& header() const { return header_; }
+  std::span<char> bytes() const { return bytes_; }
+  uint32_t opcode() const { return header_.opcode; }
+  Ino ino() const { return Ino{header_.nodeid}; }
+
+  // Whether an earlier daemon may have begun this request. Its id is the same for both.
+  bool resent() const { return (header_.unique & kResentBit) != 0; }
+  uint64_t id() const { return header_.unique & ~kResentBit; }
+
+  // What follows the header, from `offset` on.
+  std::string_view body(size_t offset = 0) const {
+    const size_t start = std::min(sizeof header_ + offset, bytes_.size());
+    return {bytes_.data() + start, bytes_.size() - start};
+  }
+
+  // The fixed arguments. Fields that an older kernel does not send are zero.
+  template <typename T>
+  T arguments() const {
+    T value{};
+    std::memcpy(&value, body().data(), std::min(sizeof value, body().size()));
+    return value;
+  }
+
+  // The NUL-terminated name that starts at `offset` in the body.
+  std::string_view name(size_t offset) const { return body(offset).substr(0, body(offset).find('\0')); }
+
+ private:
+  std::span<char> bytes_;
+  fuse_in_header header_{};
+};
+
+}  // namespace xsync::fuse

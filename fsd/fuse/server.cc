@@ -1,0 +1,145 @@
+#include "fsd/fuse/server.h"
+
+#include <array>
+#include <atomic>
+#include <optional>
+#include <utility>
+
+#include "fsd/fuse/capabilities.h"
+#include "fsd/fuse/opcodes.h"
+#include "fsd/fuse/session.h"
+#include "fsd/fuse/throttle.h"
+
+namespace xsync::fuse {
+
+class Server::Loop {
+ public:
+  Loop(tracker::Tracking& tracking, ServerOptions options)
+      : tracking_(tracking), options_(std::move(options)), device_(options_.device_fd, options_.poll_us) {}
+
+  void connect(OpenOptions& options);
+  void run(FileSystem& fs);
+  void stop();
+  ServerStats stats() const;
+
+ private:
+  void serve(Session& session, FileSystem& fs);
+  void admit(const Message& request, Session& session, const FileSystem& fs);
+  void apply_held_changes(Session& session, const FileSystem& fs);
+  void finish(Session& session, FileSystem& fs);
+
+  tracker::Tracking& tracking_;
+  ServerOptions options_;
+  Device device_;
+  Throttle throttle_;
+  std::optional<Outbox> outbox_;  // while run() runs
+  std::atomic<bool> stopping_ = false;
+
+  // Only the request thread writes these.
+  std::array<std::atomic<uint64_t>, kOpcodeLimit + 1> requests_{};
+  std::atomic<uint64_t> parked_answers_ = 0;
+  std::atomic<uint64_t> parked_writes_ = 0;
+};
+
+void Server::Loop::connect(OpenOptions& options) {
+  options.on_change = [this](Ino ino, Txn txn) {
+    if (outbox_) outbox_->note_change(ino, txn);
+  };
+  options.on_durable = [this, next = std::move(options.on_durable)](Txn txn) {
+    tracking_.note_durable(txn);
+    if (next) next(txn);
+    device_.wake();
+  };
+  options.on_relief = [this, next = std::move(options.on_relief)] {
+    device_.wake();
+    if (next) next();
+  };
+}
+
+void Server::Loop::run(FileSystem& fs) {
+  tracking_.note_durable(fs.durable());
+  const SharedState state(options_.state_fd);
+  KnownInodes known(state);
+  std::vector<char> scratch(kMaxWriteBytes);
+  Context context{fs, tracking_, device_, outbox_.emplace(device_, tracking_, fs), known, options_, scratch};
+  Session session(context, state);
+  if (const auto offer = state.offer(); offer && (offered_flags(*offer) & kHasResend) != 0) device_.ask_to_resend();
+  serve(session, fs);
+  finish(session, fs);
+  outbox_.reset();
+}
+
+void Server::Loop::serve(Session& session, FileSystem& fs) {
+  std::vector<char> buffer(kMaxMessageBytes);
+  while (!stopping_) {
+    if (options_.on_ready && session.initialized()) std::exchange(options_.on_ready, nullptr)();
+    const Device::Received received = device_.receive(buffer);
+    if (received.event == Device::Event::kUnmounted) return;
+    if (received.event == Device::Event::kRequest) {
+      admit(Message({buffer.data(), received.size_bytes}), session, fs);
+    } else {
+      outbox_->release();
+      apply_held_changes(session, fs);
+    }
+    parked_answers_.store(outbox_->parked(), std::memory_order_relaxed);
+    parked_writes_.store(throttle_.held(), std::memory_order_relaxed);
+  }
+}
+
+void Server::Loop::admit(const Message& request, Session& session, const FileSystem& fs) {
+  std::atomic<uint64_t>& count = requests_[std::min(request.opcode(), kOpcodeLimit)];
+  count.store(count.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  // The order of requests that are in flight together is ours to choose: the kernel's locks keep apart any that clash.
+  const bool must_wait = is_change(describe(request.opcode()).effect) && fs.congested() && fs.failure() == 0;
+  if (!must_wait || !throttle_.hold(request)) session.handle(request);
+}
+
+// While the disk has failed they are applied too, so that they get their EIO.
+void Server::Loop::apply_held_changes(Session& session, const FileSystem& fs) {
+  if (!fs.congested()) throttle_.relieve();
+  while (throttle_.held() > 0 && (!fs.congested() || fs.failure() != 0 || stopping_)) {
+    std::string bytes = throttle_.take();
+    session.handle(Message(bytes));
+  }
+}
+
+// Leaves no request that was read without an answer.
+void Server::Loop::finish(Session& session, FileSystem& fs) {
+  stopping_ = true;
+  apply_held_changes(session, fs);
+  if (outbox_->parked() > 0 && !fs.sync() && options_.log) options_.log("the last commit failed: its callers get EIO");
+  outbox_->release();
+  outbox_->fail_parked();
+  parked_answers_ = parked_writes_ = 0;
+}
+
+void Server::Loop::stop() {
+  stopping_ = true;
+  device_.wake();
+}
+
+ServerStats Server::Loop::stats() const {
+  ServerStats stats{.parked_answers = parked_answers_, .parked_writes = parked_writes_};
+  const std::string_view other_name = describe(kOpcodeLimit).name;
+  uint64_t other_count = 0;
+  for (uint32_t opcode = 0; opcode < requests_.size(); ++opcode) {
+    const OpcodeCount seen{describe(opcode).name, requests_[opcode]};
+    if (seen.opcode == other_name) {
+      other_count += seen.count;
+    } else if (seen.count > 0) {
+      stats.requests.push_back(seen);
+    }
+  }
+  if (other_count > 0) stats.requests.push_back({other_name, other_count});
+  return stats;
+}
+
+Server::Server(tracker::Tracking& tracking, ServerOptions options)
+    : loop_(std::make_unique<Loop>(tracking, std::move(options))) {}
+Server::~Server() = default;
+void Server::connect(OpenOptions& options) { loop_->connect(options); }
+void Server::run(FileSystem& fs) { loop_->run(fs); }
+void Server::stop() { loop_->stop(); }
+ServerStats Server::stats() const { return loop_->stats(); }
+
+}  // namespace xsync::fuse
