@@ -3,8 +3,39 @@
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
+#include <map>
 
 namespace xsync::cli {
+namespace {
+
+std::map<const CLI::App*, std::vector<std::string>*>& rests() {
+  static std::map<const CLI::App*, std::vector<std::string>*> words_by_command;
+  return words_by_command;
+}
+
+// Takes the words of a command to run off the end, and returns how many are left. CLI11 must not see them: it would
+// split a word in square brackets at its commas, and take some for options or subcommands.
+int take_rest(const CLI::App& root, int argc, char** argv) {
+  const CLI::App* command = &root;
+  for (int i = 1; i < argc; ++i) {
+    const std::string word = argv[i];
+    if (word.starts_with('-') && word != "--") {
+      const CLI::Option* option = command->get_option_no_throw(word);
+      if (option != nullptr && option->get_items_expected_max() > 0) ++i;
+      continue;
+    }
+    const auto named = command->get_subcommands([&](const CLI::App* sub) { return sub->get_name() == word; });
+    if (!named.empty()) {
+      command = named.front();
+    } else if (rests().contains(command)) {
+      rests()[command]->assign(argv + i + (word == "--" ? 1 : 0), argv + argc);
+      return i;
+    }
+  }
+  return argc;
+}
+
+}  // namespace
 
 Command Command::subcommand(const std::string& name, const std::string& summary) {
   return {app_->add_subcommand(name, summary)->footer(""), chosen_};
@@ -54,14 +85,8 @@ Command& Command::optional_argument(const std::string& name, std::string& value,
 }
 
 Command& Command::rest(const std::string& name, std::vector<std::string>& words, const std::string& help) {
-  // CLI11 would split a word in square brackets at its commas, so the words are taken as they were parsed.
-  app_->add_option(name, help)
-      ->type_name("")
-      ->expected(0, CLI::detail::expected_max_vector_size)
-      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
-      ->allow_extra_args(false)
-      ->each([&words](const std::string& word) { words.push_back(word); });
-  app_->positionals_at_end();
+  app_->add_option(name, help)->type_name("")->expected(0, CLI::detail::expected_max_vector_size);  // for --help
+  rests()[app_] = &words;
   return *this;
 }
 
@@ -86,7 +111,7 @@ int Command::main(int argc, char** argv, const std::function<void(Command&)>& de
     Command root(&app, &chosen);
     define(root);
     try {
-      app.parse(argc, argv);
+      app.parse(take_rest(app, argc, argv), argv);
     } catch (const CLI::ParseError& error) {
       return app.exit(error) == 0 ? 0 : static_cast<int>(ExitCode::kUsage);
     }

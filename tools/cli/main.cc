@@ -1,10 +1,12 @@
 // The `xsync` command: the list of its subcommands.
 #include "tools/cli/command.h"
 #include "tools/disk/command.h"
+#include "tools/run/run_command.h"
 
 int main(int argc, char** argv) {
   using namespace xsync;
   return cli::Command::main(argc, argv, [](cli::Command& root) {
+    run::define_run(root);
     root.examples(
         "  xsync init ~/store && sudo xsync mount ~/store ~/work\n"
         "  xsync status ~/work\n"
