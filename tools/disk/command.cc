@@ -56,7 +56,7 @@ uint64_t size_disk_image(int image, uint64_t wanted_bytes) {
 
 void run_disk(const CreateArguments& arguments, const std::function<void(const std::string&)>& ready) {
   // The name by which a tracker knows not to hold the server beneath a store.
-  prctl(PR_SET_NAME, "xsync-disk");
+  prctl(PR_SET_NAME, "xsync:disk");
   Fd image = open_disk_image(arguments.image);
   const uint64_t size_bytes = size_disk_image(image.get(), arguments.size_mib * kMebibyte);
   const std::chrono::nanoseconds flush_time(static_cast<int64_t>(arguments.flush_ms * 1e6));
