@@ -70,6 +70,12 @@ void Device::ask_to_resend() const {
   if (error != 0 && error != ENODEV && error != ENOENT) fail_system("have the kernel resend its requests", error);
 }
 
+bool Device::awaits_answer(uint64_t unique) const {
+  // An empty answer to the request's INTERRUPT, whose number is one higher, does nothing but look the request up.
+  const fuse_out_header header{.len = sizeof(fuse_out_header), .error = 0, .unique = unique | 1};
+  return write(fd_, &header, sizeof header) >= 0;
+}
+
 int notify(int device_fd, int32_t code, std::string_view arguments, std::string_view name) {
   std::string message(sizeof(fuse_out_header), '\0');
   message += arguments;

@@ -42,6 +42,9 @@ class Device {
   // Makes the kernel send again every request that was read and not answered.
   void ask_to_resend() const;
 
+  // Whether this request has been read and not answered.
+  bool awaits_answer(uint64_t unique) const;
+
  private:
   using Clock = std::chrono::steady_clock;
 

@@ -40,8 +40,7 @@ class Message {
   uint32_t opcode() const { return header_.opcode; }
   Ino ino() const { return Ino{header_.nodeid}; }
 
-  // Whether an earlier daemon may have begun this request. Its id is the same for both.
-  bool resent() const { return (header_.unique & kResentBit) != 0; }
+  // Unlike `unique`, this stays the same when the request is resent.
   uint64_t id() const { return header_.unique & ~kResentBit; }
 
   // What follows the header, from `offset` on.

@@ -13,8 +13,9 @@ iovec piece(std::string_view bytes) { return {const_cast<char*>(bytes.data()), b
 
 }  // namespace
 
-Outbox::Outbox(Device& device, tracker::Tracking& tracking, FileSystem& fs)
+Outbox::Outbox(Device& device, Backlog& backlog, tracker::Tracking& tracking, FileSystem& fs)
     : device_(device),
+      backlog_(backlog),
       tracking_(tracking),
       fs_(fs),
       fault_answer_early_(fault_planted("answer_before_commit")),
@@ -93,6 +94,7 @@ void Outbox::park(Txn txn, std::span<const iovec> answer, bool succeeded) {
   if (succeeded) parked.stale_if_failed = names_changed_by(*request_);
   for (const Ino ino : changed_) parked.stale_if_failed.push_back({ino, {}});
   parked_.emplace(txn, std::move(parked));
+  backlog_.keep(*request_);
 }
 
 void Outbox::release() {
@@ -119,11 +121,13 @@ void Outbox::fail_parked() {
 void Outbox::send(uint64_t unique, std::span<const iovec> answer) {
   // The caller cannot be killed while it waits, so it must get some answer.
   if (!device_.send(answer)) send_error(unique, EIO);
+  backlog_.drop(unique);
 }
 
 void Outbox::send_error(uint64_t unique, int error) {
   const fuse_out_header header{.len = sizeof(fuse_out_header), .error = -error, .unique = unique};
   device_.send(std::array{piece(bytes_of(header))});
+  backlog_.drop(unique);
 }
 
 }  // namespace xsync::fuse

@@ -14,16 +14,17 @@
 
 #include "bpf/tracking.h"
 #include "fsd/fs/file_system.h"
+#include "fsd/fuse/backlog.h"
 #include "fsd/fuse/cache_repair.h"
 #include "fsd/fuse/device.h"
 #include "fsd/fuse/message.h"
 
 namespace xsync::fuse {
 
-// All but parked() is for the request thread.
+// For the request thread only.
 class Outbox {
  public:
-  Outbox(Device& device, tracker::Tracking& tracking, FileSystem& fs);
+  Outbox(Device& device, Backlog& backlog, tracker::Tracking& tracking, FileSystem& fs);
 
   // Starts on a request, which must stay valid until it is answered or parked.
   void begin(const Message& request);
@@ -59,6 +60,7 @@ class Outbox {
   Txn& stamp(Ino ino) { return stamps_[raw(ino) % stamps_.size()]; }
 
   Device& device_;
+  Backlog& backlog_;
   tracker::Tracking& tracking_;
   FileSystem& fs_;
   const bool fault_answer_early_;

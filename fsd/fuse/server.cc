@@ -5,7 +5,6 @@
 #include <optional>
 #include <utility>
 
-#include "fsd/fuse/capabilities.h"
 #include "fsd/fuse/opcodes.h"
 #include "fsd/fuse/session.h"
 #include "fsd/fuse/throttle.h"
@@ -15,7 +14,11 @@ namespace xsync::fuse {
 class Server::Loop {
  public:
   Loop(tracker::Tracking& tracking, ServerOptions options)
-      : tracking_(tracking), options_(std::move(options)), device_(options_.device_fd, options_.poll_us) {}
+      : tracking_(tracking),
+        options_(std::move(options)),
+        device_(options_.device_fd, options_.poll_us),
+        state_(options_.state_fd),
+        backlog_(state_, device_) {}
 
   void connect(OpenOptions& options);
   void run(FileSystem& fs);
@@ -31,6 +34,8 @@ class Server::Loop {
   tracker::Tracking& tracking_;
   ServerOptions options_;
   Device device_;
+  SharedState state_;
+  Backlog backlog_;
   Throttle throttle_;
   std::optional<Outbox> outbox_;  // while run() runs
   std::atomic<bool> stopping_ = false;
@@ -58,25 +63,24 @@ void Server::Loop::connect(OpenOptions& options) {
 
 void Server::Loop::run(FileSystem& fs) {
   tracking_.note_durable(fs.durable());
-  const SharedState state(options_.state_fd);
-  KnownInodes known(state);
+  KnownInodes known(state_);
   std::vector<char> scratch(kMaxWriteBytes);
-  Context context{fs, tracking_, device_, outbox_.emplace(device_, tracking_, fs), known, options_, scratch};
-  Session session(context, state);
-  if (const auto offer = state.offer(); offer && (offered_flags(*offer) & kHasResend) != 0) device_.ask_to_resend();
+  Context context{fs, tracking_, device_, outbox_.emplace(device_, backlog_, tracking_, fs), known, options_, scratch};
+  Session session(context, state_);
+  for (std::string& request : backlog_.take_over()) session.handle(Message(request));
   serve(session, fs);
   finish(session, fs);
   outbox_.reset();
 }
 
 void Server::Loop::serve(Session& session, FileSystem& fs) {
-  std::vector<char> buffer(kMaxMessageBytes);
+  const std::span<char> buffer = backlog_.buffer();
   while (!stopping_) {
     if (options_.on_ready && session.initialized()) std::exchange(options_.on_ready, nullptr)();
     const Device::Received received = device_.receive(buffer);
     if (received.event == Device::Event::kUnmounted) return;
     if (received.event == Device::Event::kRequest) {
-      admit(Message({buffer.data(), received.size_bytes}), session, fs);
+      admit(Message(buffer.first(received.size_bytes)), session, fs);
     } else {
       outbox_->release();
       apply_held_changes(session, fs);
@@ -91,7 +95,11 @@ void Server::Loop::admit(const Message& request, Session& session, const FileSys
   count.store(count.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   // The order of requests that are in flight together is ours to choose: the kernel's locks keep apart any that clash.
   const bool must_wait = is_change(describe(request.opcode()).effect) && fs.congested() && fs.failure() == 0;
-  if (!must_wait || !throttle_.hold(request)) session.handle(request);
+  if (must_wait && throttle_.hold(request)) {
+    backlog_.keep(request);
+  } else {
+    session.handle(request);
+  }
 }
 
 // While the disk has failed they are applied too, so that they get their EIO.

@@ -66,7 +66,8 @@ void Session::handle(const Message& request) {
 
   const bool tagged = describe(request.opcode()).effect == Effect::kChangesOnce;
   if (tagged) {
-    if (request.resent() && !fault_apply_twice_) context_.applied = context_.fs.applied_before_restart(request.id());
+    if (context_.fs.restarted() && !fault_apply_twice_)
+      context_.applied = context_.fs.applied_before_restart(request.id());
     context_.fs.set_tag(request.id());
   }
   context_.request = &request;

@@ -33,6 +33,11 @@ SharedState::Mapping SharedState::map(uint64_t offset, size_t size_bytes) const 
   return {address, Unmap{size_bytes}};
 }
 
+void SharedState::write(uint64_t offset, std::string_view bytes) const {
+  must(lseek(fd_.get(), static_cast<off_t>(offset), SEEK_SET), "seek in shared memory");
+  if (const Status written = write_all(fd_.get(), bytes); !written) fail_system("write shared memory", written.error());
+}
+
 void SharedState::discard(uint64_t offset, size_t size_bytes) const {
   must(fallocate(fd_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
                  static_cast<off_t>(size_bytes)),

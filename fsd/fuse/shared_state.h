@@ -10,7 +10,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <span>
+#include <string_view>
 
 #include "fsd/base/fd.h"
 
@@ -27,11 +27,13 @@ class SharedState {
   struct Header {
     std::atomic<uint32_t> has_offer;
     std::atomic<uint32_t> known_inodes_log2;  // 0 until there is a table
+    std::atomic<uint32_t> backlog_slots;
     fuse_init_in offer;
   };
 
-  // The header is at offset 0, and a table of known inodes that is N bytes long is at offset N.
+  // The header is at offset 0, a table of known inodes that is N bytes long is at offset N, and the backlog is last.
   static constexpr uint64_t kAlignmentBytes = 64 << 10;  // any page size
+  static constexpr uint64_t kBacklogOffset = uint64_t{1} << 36;
   static constexpr uint64_t kSizeBytes = uint64_t{1} << 40;
 
   // Borrows `fd`. With -1 the state ends with this process.
@@ -44,6 +46,7 @@ class SharedState {
   void save_offer(const fuse_init_in& offer) const;
 
   Mapping map(uint64_t offset, size_t size_bytes) const;
+  void write(uint64_t offset, std::string_view bytes) const;
   // Zeroes a range and frees its memory.
   void discard(uint64_t offset, size_t size_bytes) const;
 
