@@ -19,11 +19,9 @@ lint_python() {
   fi
   "$venv/bin/ruff" check --quiet --output-format=concise || status=1
   "$venv/bin/ruff" format --quiet --check || status=1
-  # One run a top folder: scripts in different folders may share a name.
-  for folder in tools bench; do
-    files "$folder/*.py" | xargs -0 -r /usr/bin/mypy --strict --scripts-are-modules --no-error-summary \
-      --cache-dir=build/mypy || status=1
-  done
+  # The benchmarks borrow the harness's disk.py, which needs nothing else of the harness.
+  files 'tools/*.py' 'bench/*.py' | MYPYPATH=bench:tests/harness xargs -0 /usr/bin/mypy --strict \
+    --explicit-package-bases --no-error-summary --cache-dir=build/mypy || status=1
   return "$status"
 }
 
