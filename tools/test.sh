@@ -26,6 +26,7 @@ esac
 
 tools/packages.sh "${groups[@]}"
 tools/build.sh -DXSYNC_TESTS=ON
+[[ ${#full[@]} == 0 ]] || tests/compat/install_suites.sh
 
 isolated=(tools/isolate.sh -t "$timeout_s")
 [[ $EUID == 0 ]] || isolated=(sudo '--preserve-env=XSYNC_BUILD,XSYNC_FULL' PYTHONDONTWRITEBYTECODE=1 "${isolated[@]}")

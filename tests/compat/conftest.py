@@ -18,7 +18,7 @@ from harness.disk import Disk
 @pytest.fixture(scope="module", params=["tracked", "sync", "ext4"])
 def top(request, make_module_mount):
     if request.param == "ext4":
-        with Disk(size_mib=256) as disk:
+        with Disk(size_mib=4096) as disk:
             disk.make_ext4()
             yield disk.mount(Path(tempfile.mkdtemp(prefix="ext4")))
         return
@@ -32,7 +32,7 @@ def top(request, make_module_mount):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem):
-    if "top" not in pyfuncitem.funcargs:
+    if "top" not in pyfuncitem.fixturenames:
         return None
 
     def in_new_directory():

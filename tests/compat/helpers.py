@@ -14,7 +14,7 @@ import pytest
 
 from harness import in_child
 
-ALICE, BOB, STAFF = 4001, 4002, 4100
+ALICE, BOB, STAFF, NOBODY = 4001, 4002, 4100, 65534
 libc = ctypes.CDLL(None, use_errno=True)
 
 
