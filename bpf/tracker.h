@@ -28,6 +28,7 @@ struct Options {
   Members members = Members::kOnTouch;
   uid_t member_uid = 0;             // for Members::kUser
   std::vector<std::string> exempt;  // program names as in /proc/PID/comm, beside the built-in ones
+  bool queue_packets = false;       // adds a firewall rule to the caller's network namespace
   std::string mount_point;          // absolute, with no symlink in it
 };
 
@@ -54,26 +55,29 @@ class Tracker : public Tracking {
   // Why this kernel or user cannot have a tracker, in one line, or nothing if they can. Attaches nothing.
   static std::optional<std::string> obstacle();
 
-  // Loads the programs without attaching them, and exempts the calling process and those that it forks from now on.
+  // Loads the programs without attaching them. A process whose name starts with "xsync:" is never a member.
   // Throws a Failure whose message is one line.
   static std::unique_ptr<Tracker> load(const Options& options);
 
   // Call in the keeper, and again in each new one: it has mapped kGateBytes of the O_DIRECT gate file at `address`.
   virtual void become_keeper(const void* address, dev_t gate_device) = 0;
 
-  // Starts tracking the mount, and allows early answers. Call after note_durable() and become_keeper().
+  // Starts tracking the mount, and allows early answers. Answer nothing before note_durable() and
+  // become_keeper().
   virtual void attach(dev_t mount_device) = 0;
 
-  // The path rule is sound only while nothing is mounted below the mount point, and the path leads to the mount.
-  // Call this whenever the mount table changes.
-  virtual void mount_table_changed() = 0;
+  // Starts the thread that releases queued packets, if there is a packet queue. Call once in each new daemon.
+  virtual void serve_packets(std::function<void(Txn)> request_commit) = 0;
+
+  // The descriptors that keep the programs attached and the packet rule in place.
+  virtual std::vector<int> descriptors() const = 0;
 
   // From now on every answer is late. Returns the transaction that must be durable before nobody has a dependency.
   virtual Txn stop_early_answers() = 0;
   virtual void resume_early_answers() = 0;
 
-  // Gives up on a dead disk: each held process is killed and let go, once the gate answers its READ. The call that
-  // it was held in still runs.
+  // Gives up on a dead disk. Kills each process whose dependency is not durable, and takes its memory away, so that a
+  // held write has nothing to send. A held one ends once the gate answers its READ. Repeat until nobody is held.
   virtual void abandon() = 0;
 
   // Drops this process's hold on the programs. It can block while any thread is held: drain the gate first.

@@ -1,0 +1,300 @@
+// The policy at the entry of a call: who joins, what is stamped, and what the call must wait for.
+#pragma once
+
+#include "bpf/program/calls.h"
+#include "bpf/program/gate.h"
+#include "bpf/program/paths.h"
+#include "bpf/program/rings.h"
+#include "bpf/program/signals.h"
+
+struct verdict {
+  __u64 txn;
+  __u32 target;
+};
+
+VERIFIED_APART truth path_is_under_mount(int directory_fd, __u64 address, bool makes_symlink) {
+  struct path_walk walk = {.address = address};
+  const bool under = first_place(&walk, directory_fd) == PLACE_MOUNT;
+  if (makes_symlink && (!under || rest_climbs(&walk))) note_foreign_symlink();
+  return under;
+}
+
+// Whether a call names a path under the mount. Its exit deals with descriptors.
+INLINE bool names_mount(const struct call* call) {
+  const struct call_row* row = &call->row;
+  switch (row->kind) {
+    case CALL_UNKNOWN:
+      return path_is_under_mount(AT_FDCWD, argument(call, 0), false) ||
+             path_is_under_mount(AT_FDCWD, argument(call, 1), false);
+    case CALL_BARRIER:
+    case CALL_LOOKUP:
+    case CALL_WATCH:
+    case CALL_OPEN:
+    case CALL_OPEN_HOW:
+    case CALL_CHANGE:
+    case CALL_SYMLINK:
+    case CALL_EXEC:
+      return row->b != NO_ARGUMENT &&
+             path_is_under_mount(directory_argument(call, row->a), argument(call, row->b), row->kind == CALL_SYMLINK);
+    default:
+      return false;
+  }
+}
+
+// Whether a change to this path stays inside. Leaves in the thread the view that the call may prove.
+VERIFIED_APART truth changes_inside(struct thread* thread NONNULL, int directory_fd, __u64 address, bool opens) {
+  struct path_walk walk = {.address = address};
+  const __u32 place = first_place(&walk, directory_fd);
+  thread->view = walk.view;
+  thread->view_is_scratch = place == PLACE_SCRATCH;
+  if (place != PLACE_DESCRIPTOR) return place == PLACE_SINK ? opens : stays_inside(&walk, place);
+  describe(&thread->object, directory_fd);
+  return thread->object.target == TARGET_MOUNT || thread->object.target == TARGET_SCRATCH;
+}
+
+// The names on the way are not known, so the call depends on the newest transaction from the start.
+VERIFIED_APART __u64 change_paths(struct thread* thread NONNULL, const struct call* call NONNULL) {
+  const struct call_row* row = &call->row;
+  const bool opens = row->kind == CALL_OPEN || row->kind == CALL_OPEN_HOW;
+  thread->ticket = TICKET_READ | TICKET_CHANGE;
+  bool inside = changes_inside(thread, directory_argument(call, row->a), argument(call, row->b), opens);
+  if (row->kind == CALL_CHANGE && row->d != NO_ARGUMENT) {
+    const __u64 first_view = thread->view;
+    inside &= changes_inside(thread, directory_argument(call, row->c), argument(call, row->d), false);
+    if (thread->view != first_view) thread->view = 0;
+  }
+  return inside ? 0 : newest();
+}
+
+INLINE bool open_can_change(const struct call* call) {
+  if (call->row.c == NO_ARGUMENT) return true;
+  __u64 flags = argument(call, call->row.c);
+  if (call->row.kind == CALL_OPEN_HOW && !read_user(&flags, sizeof flags, argument(call, call->row.c))) return true;
+  return flags & (O_ACCMODE | O_CREAT | O_TRUNC) && !(flags & O_PATH);
+}
+
+// glibc's fstat() is a path call with an empty path.
+INLINE void look_up(struct thread* thread, const struct call* call) {
+  const int directory_fd = directory_argument(call, call->row.a);
+  const __u64 path = argument(call, call->row.b);
+  char first = 0;
+  thread->inspects = directory_fd != AT_FDCWD && (!path || (read_user(&first, 1, path) && first == 0));
+  if (thread->inspects) {
+    describe(&thread->object, directory_fd);
+  } else {
+    thread->ticket |= TICKET_CHANGE;
+  }
+}
+
+// A reader that cannot keep a dependency leaves the channel outside, and may be reading into memory that it shares.
+INLINE __u64 receive(struct space* space, const struct object* object) {
+  const bool exposed = is_exposed(current_task(), space);
+  if (is_channel(object)) {
+    note_reader(object->in, !exposed);
+    stamp_channel(object->in, dependency(space));  // its writers can tell that it was drained
+  }
+  return exposed ? stamp_of(object) : 0;
+}
+
+INLINE bool controls_inside(const struct object* object, const struct call* call, __u64 txn) {
+  if (object->target == TARGET_TERMINAL) return stamp_channel(object->in, txn) && stamp_channel(object->out, txn);
+  if (object->target == TARGET_MOUNT && is_library_request(call)) return true;
+  return (object->target == TARGET_MOUNT || object->target == TARGET_NONE) && send_to(object, txn);
+}
+
+// For a call on a descriptor or a System V object: the transaction to wait for.
+VERIFIED_APART __u64 judge_operand(struct space* space NONNULL, struct thread* thread NONNULL,
+                                   const struct call* call NONNULL) {
+  struct object* object = &thread->object;
+  const struct call_row* row = &call->row;
+  const __u64 txn = dependency(space);
+  describe_operand(object, call);
+  switch (row->kind) {
+    case CALL_INSPECT:
+      return 0;
+    case CALL_READ:
+      return receive(space, object);
+    case CALL_VMSPLICE:
+      if (object->file && !(READ(object->file, f_mode) & FMODE_WRITE)) return receive(space, object);
+      break;
+    case CALL_SPLICE:
+      receive(space, object);
+      return splice_to(space, thread, argument(call, row->b));
+    case CALL_LOCK:
+      announce(txn);
+      return object->target == TARGET_MOUNT || object->target == TARGET_SCRATCH ? 0 : later(txn, SEEN(state.ambient));
+    case CALL_CONNECT:
+      return queue_packets_of(object, txn, false) ? 0 : txn;
+    case CALL_SENDTO:
+      if (is_channel(object)) object->out = destination_key(object, argument(call, row->b));
+      break;
+    default:
+      break;
+  }
+  if (row->kind == CALL_CONTROL && is_library_request(call)) return controls_inside(object, call, txn) ? 0 : txn;
+  if (object->target == TARGET_MOUNT) thread->ticket |= TICKET_CHANGE;
+  return (row->kind == CALL_CONTROL ? controls_inside(object, call, txn) : send_to(object, txn)) ? 0 : txn;
+}
+
+VERIFIED_APART int judge_messages(struct verdict* verdict NONNULL, struct space* space NONNULL,
+                                  struct thread* thread NONNULL, const struct call* call NONNULL) {
+  const __u32 count = call->row.c == NO_ARGUMENT ? 1 : argument(call, call->row.c);
+  describe_operand(&thread->object, call);
+  FOR_RANGE(i, 0, count < MESSAGES_A_CALL ? count : MESSAGES_A_CALL) {
+    const __u64 address = argument(call, call->row.b) + MESSAGE_STRIDE * (__u64)i;
+    verdict->txn = later(verdict->txn, send_message(space, &thread->object, address));
+  }
+  return 0;
+}
+
+// Two threads that end at once must not each count on the other.
+INLINE bool is_last_thread(struct thread* thread) {
+  struct signal_struct* group = READ(current_task(), signal);
+  be_busy(thread, busy_slot(BUSY_EXITING, (__u64)group));
+  const int leaving = (int)busy(BUSY_EXITING, (__u64)group);
+  return READ(group, live.counter) <= leaving;
+}
+
+// For a call that closes descriptors or ends the process.
+VERIFIED_APART int judge_closing(struct verdict* verdict NONNULL, struct thread* thread NONNULL,
+                                 const struct call* call NONNULL, __u64 txn) {
+  enum { CLOSE_RANGE_CLOEXEC = 4 };
+  const __u8 kind = call->row.kind;
+  struct closing closing = {.task = current_task(), .txn = txn, .last = ~0U, .only_on_exec = kind == CALL_EXEC};
+  if (kind == CALL_CLOSE || kind == CALL_CLOSE_RANGE) {
+    closing.first = argument(call, call->row.a);
+    closing.last = kind == CALL_CLOSE ? closing.first : argument(call, call->row.b);
+  }
+  if (kind == CALL_CLOSE) {
+    describe(&thread->object, closing.first);
+    if (closes_inside(&thread->object, txn)) return 0;
+  }
+  if (kind == CALL_CLOSE_RANGE && argument(call, 2) & CLOSE_RANGE_CLOEXEC) return 0;
+  if (kind == CALL_EXIT_THREAD && !is_last_thread(thread)) return 0;
+  if (kind == CALL_UNMASK && !has_deadly_signal_pending()) return 0;
+
+  be_busy(thread, busy_slot(BUSY_CLOSING, (__u64)READ(closing.task, files)));
+  if (is_durable(later(txn, SEEN(state.ambient)))) return 0;
+  const bool ends = kind == CALL_EXIT || kind == CALL_EXIT_THREAD || kind == CALL_UNMASK;
+  if (ends ? ends_inside(&closing) : all_close_inside(&closing)) return 0;
+  *verdict = (struct verdict){later(txn, SEEN(state.ambient)), closing.target};
+  return 0;
+}
+
+INLINE bool may_create_ipc(const struct call* call) {
+  enum { IPC_CREATE = 01000 };
+  return (__u32)argument(call, call->row.a) == 0 || argument(call, call->row.b) & IPC_CREATE;
+}
+
+// Default deny: a kind that is not named here waits for the caller's dependency.
+VERIFIED_APART int judge(struct verdict* verdict NONNULL, struct space* space NONNULL, struct thread* thread NONNULL,
+                         const struct call* call NONNULL) {
+  const __u64 txn = dependency(space);
+  switch (call->row.kind) {
+    case CALL_OBSERVE:
+    case CALL_POLL:
+    case CALL_MAKE:
+    case CALL_MAKE_PAIR:
+    case CALL_MAP:
+    case CALL_UNMAP:
+    case CALL_RING_SETUP:
+    case CALL_RENAME_SELF:
+      break;
+    case CALL_SURVEY:
+      thread->ticket |= TICKET_CHANGE;
+      break;
+    case CALL_ANNOUNCE:
+      announce(txn);
+      break;
+    case CALL_FORK:
+      *verdict = (struct verdict){is_crowded() ? newest() : 0, TARGET_PROCESS};
+      break;
+    case CALL_WATCH:
+      set_flags(space, SPACE_WATCHES);
+      break;
+    case CALL_LOOKUP:
+      look_up(thread, call);
+      break;
+    case CALL_OPEN:
+    case CALL_OPEN_HOW:
+      thread->ticket |= TICKET_CHANGE;
+      if (open_can_change(call)) *verdict = (struct verdict){change_paths(thread, call), TARGET_FILE};
+      break;
+    case CALL_CHANGE:
+    case CALL_SYMLINK:
+      *verdict = (struct verdict){change_paths(thread, call), TARGET_FILE};
+      break;
+    case CALL_READ:
+    case CALL_INSPECT:
+    case CALL_WRITE:
+    case CALL_SENDTO:
+    case CALL_ALTER:
+    case CALL_SPLICE:
+    case CALL_VMSPLICE:
+    case CALL_LOCK:
+    case CALL_CONTROL:
+    case CALL_CONNECT:
+      verdict->txn = judge_operand(space, thread, call);
+      verdict->target = thread->object.target;
+      break;
+    case CALL_SENDMSG:
+      judge_messages(verdict, space, thread, call);
+      verdict->target = thread->object.target;
+      break;
+    case CALL_EXEC:
+      thread->space_flags = SPACE_UNSCANNED | (space->flags & SPACE_WATCHES);
+      judge_closing(verdict, thread, call, is_cut(ROUTE_NAME) ? txn : newest());
+      if (is_crowded()) verdict->txn = newest();
+      break;
+    case CALL_CLOSE:
+    case CALL_CLOSE_RANGE:
+    case CALL_EXIT:
+    case CALL_EXIT_THREAD:
+    case CALL_UNMASK:
+      judge_closing(verdict, thread, call, txn);
+      break;
+    case CALL_SIGNAL:
+      *verdict =
+          (struct verdict){signal_to(argument(call, call->row.a), argument(call, call->row.b), txn), TARGET_PROCESS};
+      break;
+    case CALL_IPC_GET:
+      *verdict = (struct verdict){may_create_ipc(call) ? txn : 0, TARGET_IPC};
+      break;
+    case CALL_RING_ENTER:
+      *verdict = (struct verdict){enter_ring(space, call), TARGET_RING};
+      break;
+    case CALL_AIO_SUBMIT:
+      *verdict = (struct verdict){submit_aio(space, thread, call), TARGET_RING};
+      break;
+    case CALL_UNKNOWN:
+      // It may be an exec, or hold a path.
+      thread->space_flags = SPACE_UNSCANNED | SPACE_WATCHES;
+      __attribute__((fallthrough));
+    case CALL_BARRIER:
+      thread->ticket = TICKET_READ;
+      verdict->txn = is_cut(ROUTE_UNKNOWN) ? 0 : newest();
+      break;
+    default:
+      thread->ticket = TICKET_READ | TICKET_CHANGE;
+      verdict->txn = txn;
+      break;
+  }
+  return 0;
+}
+
+INLINE void on_entry(const struct call* call) {
+  struct space* space = space_of(current_task());
+  if ((!space || call->row.kind == CALL_SYMLINK) && (names_mount(call) || is_enrolled()) && !space) space = join();
+  if (!space) return;
+  struct thread* thread = current_thread(BPF_LOCAL_STORAGE_GET_F_CREATE);
+  if (!thread) {
+    hold_until(newest(), call, TARGET_NONE);
+    return;
+  }
+  end_busy(thread);
+  *thread = (struct thread){.in_call = true, .ticket = TICKET_READ | TICKET_LEAVE};
+  refresh_mappings(space);
+  struct verdict verdict = {};
+  judge(&verdict, space, thread, call);
+  hold_until(verdict.txn, call, verdict.target);
+}

@@ -1,0 +1,352 @@
+// The few kernel types and constants that the tracker uses, and the one way to read them.
+//
+// A pointer to a kernel object is a plain number to the verifier, and READ() of a bad one gives 0. Field offsets are
+// fixed up at load time (CO-RE).
+#pragma once
+
+#include <linux/bpf.h>
+#include <linux/io_uring.h>
+#include <stdbool.h>
+// These need the types above.
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+
+#define FIELD_BY_NAME __attribute__((preserve_access_index))
+
+struct list_head {
+  struct list_head* next;
+} FIELD_BY_NAME;
+typedef struct {
+  int counter;
+} FIELD_BY_NAME atomic_t;
+typedef struct {
+  __u32 val;
+} FIELD_BY_NAME kuid_t;
+typedef struct {
+  unsigned long sig[1];
+} FIELD_BY_NAME sigset_t;
+typedef struct {
+  struct net* net;
+} FIELD_BY_NAME possible_net_t;
+
+struct pt_regs {
+  unsigned long di, si, dx, r10, r8, r9, bx, cx, orig_ax;
+} FIELD_BY_NAME;
+struct thread_info {
+  __u32 status;
+} FIELD_BY_NAME;
+struct upid {
+  int nr;
+  struct pid_namespace* ns;
+} FIELD_BY_NAME;
+struct pid {
+  unsigned level;
+  struct upid numbers[1];
+} FIELD_BY_NAME;
+struct cred {
+  kuid_t uid, euid;
+} FIELD_BY_NAME;
+struct sigpending {
+  sigset_t signal;
+} FIELD_BY_NAME;
+struct sigaction {
+  void* sa_handler;
+} FIELD_BY_NAME;
+struct k_sigaction {
+  struct sigaction sa;
+} FIELD_BY_NAME;
+struct sighand_struct {
+  struct k_sigaction action[64];
+} FIELD_BY_NAME;
+struct signal_struct {
+  atomic_t live;
+  struct sigpending shared_pending;
+} FIELD_BY_NAME;
+struct nsproxy {
+  struct ipc_namespace* ipc_ns;
+  struct mnt_namespace* mnt_ns;
+  struct net* net_ns;
+} FIELD_BY_NAME;
+struct task_struct {
+  struct thread_info thread_info;
+  unsigned flags, ptrace;
+  int pid, tgid;
+  struct mm_struct* mm;
+  struct task_struct *group_leader, *real_parent, *parent;
+  struct list_head children;
+  struct pid* thread_pid;
+  struct completion* vfork_done;
+  const struct cred* cred;
+  char comm[16];
+  struct fs_struct* fs;
+  struct files_struct* files;
+  struct nsproxy* nsproxy;
+  struct signal_struct* signal;
+  struct sighand_struct* sighand;
+  sigset_t blocked, real_blocked;
+  struct sigpending pending;
+} FIELD_BY_NAME;
+
+struct qstr {
+  __u64 hash_len;
+  const char* name;
+} FIELD_BY_NAME;
+struct dentry {
+  struct dentry* d_parent;
+  struct qstr d_name;
+} FIELD_BY_NAME;
+struct super_block {
+  __u32 s_dev;
+  unsigned long s_magic;
+  struct dentry* s_root;
+  struct mount* s_mounts;
+} FIELD_BY_NAME;
+struct vfsmount {
+  struct dentry* mnt_root;
+  struct super_block* mnt_sb;
+} FIELD_BY_NAME;
+struct mnt_namespace {
+  __u64 event;
+  struct mount* root;
+} FIELD_BY_NAME;
+struct mount {
+  struct mount *mnt_parent, *mnt_next_for_sb;
+  struct dentry* mnt_mountpoint;
+  struct vfsmount mnt;
+  struct list_head mnt_mounts, mnt_child;
+  const char* mnt_devname;
+  struct mnt_namespace* mnt_ns;
+  __u64 mnt_id_unique;
+} FIELD_BY_NAME;
+struct path {
+  struct vfsmount* mnt;
+  struct dentry* dentry;
+} FIELD_BY_NAME;
+struct fs_struct {
+  struct path root, pwd;
+} FIELD_BY_NAME;
+struct file_lock_context {
+  struct list_head flc_flock, flc_posix, flc_lease;
+} FIELD_BY_NAME;
+struct inode {
+  unsigned short i_mode;
+  unsigned long i_ino;
+  unsigned i_nlink;
+  __u32 i_rdev;
+  atomic_t i_count;
+  struct super_block* i_sb;
+  struct file_lock_context* i_flctx;
+} FIELD_BY_NAME;
+struct file {
+  unsigned f_mode;
+  void* private_data;
+  struct inode* f_inode;
+  struct path f_path;
+} FIELD_BY_NAME;
+struct fdtable {
+  unsigned max_fds;
+  struct file** fd;
+  unsigned long *open_fds, *close_on_exec;
+} FIELD_BY_NAME;
+struct files_struct {
+  struct fdtable* fdt;
+} FIELD_BY_NAME;
+struct linux_binprm {
+  struct file* file;
+} FIELD_BY_NAME;
+struct pipe_inode_info {
+  unsigned readers, writers;
+} FIELD_BY_NAME;
+struct vm_area_struct {
+  unsigned long vm_flags;
+  struct file* vm_file;
+} FIELD_BY_NAME;
+
+struct tty_driver {
+  int major;
+} FIELD_BY_NAME;
+struct tty_struct {
+  struct tty_driver* driver;
+  struct tty_struct* link;
+} FIELD_BY_NAME;
+struct tty_file_private {
+  struct tty_struct* tty;
+} FIELD_BY_NAME;
+
+struct in6_addr {
+  union {
+    __u32 u6_addr32[4];
+  } in6_u;
+} FIELD_BY_NAME;
+struct sock_common {
+  __u32 skc_daddr, skc_rcv_saddr;
+  __u16 skc_dport, skc_num;
+  unsigned short skc_family;
+  unsigned char skc_state;
+  possible_net_t skc_net;
+  struct in6_addr skc_v6_daddr;
+} FIELD_BY_NAME;
+struct sock {
+  struct sock_common __sk_common;
+  struct socket* sk_socket;
+  __u16 sk_protocol, sk_type;
+  __u8 sk_shutdown;
+} FIELD_BY_NAME;
+struct socket {
+  struct file* file;
+  struct sock* sk;
+} FIELD_BY_NAME;
+struct unix_sock {
+  struct sock* peer;
+  struct unix_address* addr;
+} FIELD_BY_NAME;
+
+struct fuse_in_header {
+  __u32 opcode;
+  __u64 unique;
+} FIELD_BY_NAME;
+struct fuse_mount {
+  struct super_block* sb;
+  struct list_head fc_entry;
+} FIELD_BY_NAME;
+struct fuse_conn {
+  __u32 dev;
+  struct list_head mounts;
+} FIELD_BY_NAME;
+struct fuse_chan {
+  struct fuse_conn* conn;
+} FIELD_BY_NAME;
+struct fuse_req {
+  unsigned long flags;
+  struct {
+    struct fuse_in_header h;
+  } in;
+  struct fuse_chan* chan;
+} FIELD_BY_NAME;
+
+struct io_uring {
+  __u32 tail;
+} FIELD_BY_NAME;
+struct io_rings {
+  struct io_uring sq;
+} FIELD_BY_NAME;
+struct io_ring_ctx {
+  unsigned flags, cached_sq_head, sq_entries;
+  struct io_rings* rings;
+  __u32* sq_array;
+  struct io_uring_sqe* sq_sqes;
+  struct io_ev_fd* io_ev_fd;
+  struct mm_struct* mm_account;
+} FIELD_BY_NAME;
+struct io_kiocb {
+  struct file* file;
+} FIELD_BY_NAME;
+
+enum {
+  S_IFMT = 0170000,
+  S_IFSOCK = 0140000,
+  S_IFREG = 0100000,
+  S_IFDIR = 040000,
+  S_IFCHR = 020000,
+  S_IFIFO = 010000,
+  FMODE_READ = 1,
+  FMODE_WRITE = 2,
+  FMODE_PATH = 1 << 14,
+  FMODE_CREATED = 1 << 20,
+  VM_SHARED = 8,
+  MAP_SHARED = 1,
+  MAP_ANONYMOUS = 0x20,
+  PF_EXITING = 4,
+  PF_IO_WORKER = 0x10,
+  TS_COMPAT = 2,
+  FR_BACKGROUND = 1 << 2,
+  AF_UNIX = 1,
+  AF_INET = 2,
+  AF_INET6 = 10,
+  SOCK_STREAM = 1,
+  SOCK_DGRAM = 2,
+  TCP_CLOSE = 7,
+  PROTOCOL_ICMP = 1,
+  PROTOCOL_TCP = 6,
+  PROTOCOL_UDP = 17,
+  PROTOCOL_ICMPV6 = 58,
+  SIGKILL = 9,
+  SIGCHLD = 17,
+  SIGSTOP = 19,
+  SIGURG = 23,
+  SIGWINCH = 28,
+  MEM_MAJOR = 1,
+  TTYAUX_MAJOR = 5,
+  PTY_MASTER_MAJOR = 128,
+  PTY_SLAVE_MAJOR = 136,
+  MINOR_BITS = 20,
+  MQUEUE_MAGIC = 0x19800202,
+};
+#define AIO_RING_MAGIC 0xa10a10a1U
+
+struct bpf_iter_task_vma {
+  __u64 opaque;
+};
+struct bpf_iter_num {
+  __u64 opaque;
+};
+extern void* bpf_rdonly_cast(const void* address, __u32 type) __ksym;
+extern struct task_struct* bpf_task_from_pid(int pid) __ksym;
+extern struct task_struct* bpf_task_from_vpid(int pid) __ksym;
+extern void bpf_task_release(struct task_struct* task) __ksym;
+extern int bpf_iter_task_vma_new(struct bpf_iter_task_vma* it, struct task_struct* task, __u64 address) __ksym;
+extern struct vm_area_struct* bpf_iter_task_vma_next(struct bpf_iter_task_vma* it) __ksym;
+extern void bpf_iter_task_vma_destroy(struct bpf_iter_task_vma* it) __ksym;
+extern int bpf_iter_num_new(struct bpf_iter_num* it, int start, int end) __ksym;
+extern int* bpf_iter_num_next(struct bpf_iter_num* it) __ksym;
+extern void bpf_iter_num_destroy(struct bpf_iter_num* it) __ksym;
+extern int bpf_dynptr_from_file(struct file* file, __u32 flags, struct bpf_dynptr* contents) __ksym;
+extern int bpf_dynptr_file_discard(struct bpf_dynptr* contents) __ksym;
+
+// A load that cannot fault, at a tenth of the cost of bpf_probe_read_kernel().
+#define LOAD(type, address) (*(type*)bpf_rdonly_cast(address, 0))
+#define READ(object, field)                        \
+  ({                                               \
+    typeof(object) object_ = (object);             \
+    LOAD(typeof(object_->field), &object_->field); \
+  })
+#define CONTAINER(type, field, address) ((type*)((char*)(address) - bpf_core_field_offset(((type*)0)->field)))
+#define ELEMENT(array, index) ((typeof(array))((char*)(array) + (__u64)(index) * bpf_core_type_size(typeof(*(array)))))
+
+// Runs its body with `index` from `start` to below `end`. The verifier walks it a few times, whatever the bounds.
+#define FOR_RANGE(index, start, end)                                                                              \
+  for (int index __attribute__((unused)) = 0, index##_once = 1; index##_once; index##_once = 0)                   \
+    for (struct bpf_iter_num index##_loop __attribute__((cleanup(bpf_iter_num_destroy))),                         \
+         *index##_started __attribute__((unused)) = (bpf_iter_num_new(&index##_loop, start, end), &index##_loop); \
+         next_index(&index##_loop, &index);)
+
+static __always_inline bool next_index(struct bpf_iter_num* loop, int* index) {
+  const int* next = bpf_iter_num_next(loop);
+  if (next) *index = *next;
+  return next != 0;
+}
+
+// A function that the verifier checks once, apart from its callers. It takes and returns numbers, or takes pointers
+// to the tracker's own structures.
+#define VERIFIED_APART __attribute__((noinline))
+// Its bool. With a real one, clang makes a return from a loop read a register that was never set.
+typedef int truth;
+#define NONNULL __attribute__((btf_decl_tag("arg:nonnull")))
+#define INLINE static __always_inline
+
+INLINE struct task_struct* current_task(void) { return (struct task_struct*)bpf_get_current_task(); }
+
+// Turns a pointer whose type the verifier knows into a number.
+INLINE __u64 address_of(const void* pointer) {
+  __u64 address = 0;
+  bpf_probe_read_kernel(&address, sizeof address, &pointer);
+  return address;
+}
+
+INLINE bool list_is_empty(struct list_head* list) { return READ(list, next) == list; }
+INLINE bool read_user(void* to, __u32 bytes, __u64 address) {
+  return bpf_copy_from_user(to, bytes, (void*)address) == 0;
+}
+
+// The first eight bytes of a string, as a number. `text` is a literal of at least seven characters.
+#define WORD(text) (*(const __u64*)(text))

@@ -1,0 +1,104 @@
+// Who is a member, who is exempt, and how a process joins.
+#pragma once
+
+#include "bpf/program/state.h"
+
+enum { PID_LEVELS = 33 };
+
+INLINE struct space* space_of(struct task_struct* task) {
+  __u64 key = (__u64)READ(task, mm);
+  struct space* space = bpf_map_lookup_elem(&spaces, &key);
+  if (space || !READ(task, vfork_done)) return space;
+  key = (__u64)task;
+  return bpf_map_lookup_elem(&spaces, &key);
+}
+
+// The process's number in the mount's pid namespace, or 0 if it lives outside of it.
+VERIFIED_APART __u32 process_id_at(__u64 task) {
+  struct pid* pid = READ(READ((struct task_struct*)task, group_leader), thread_pid);
+  struct upid* numbers = pid->numbers;
+  const __u32 levels = READ(pid, level) + 1;
+  FOR_RANGE(level, 0, levels < PID_LEVELS ? levels : PID_LEVELS) {
+    struct upid* number = ELEMENT(numbers, level);
+    if ((__u64)READ(number, ns) == state.pid_namespace) return READ(number, nr);
+  }
+  return 0;
+}
+
+INLINE __u32 process_id(struct task_struct* task) { return process_id_at((__u64)task); }
+
+VERIFIED_APART truth is_exempt(void) {
+  struct task_struct* leader = READ(current_task(), group_leader);
+  if (READ(leader, tgid) == 1 || process_id(leader) == 1) return true;
+  __u64 name[2] = {};
+  bpf_probe_read_kernel_str(name, sizeof name, &leader->comm);
+  if (name[0] << 16 == WORD("xsync:\0") << 16) return true;
+  FOR_RANGE(i, 0, config.exempt_count) {
+    if ((__u32)i >= EXEMPT_NAMES) break;
+    if (config.exempt[i][0] == name[0] && config.exempt[i][1] == name[1]) return true;
+  }
+  return false;
+}
+
+INLINE bool is_crowded(void) { return SEEN(state.space_count) >= SPACES_WHEN_CROWDED; }
+
+// Nobody gets a new dependency while the map is crowded, and fork and exec wait, so a process that finds it full
+// loses nothing by staying out.
+INLINE void add_space(struct task_struct* task, struct space* space) {
+  const __u64 key = space->flags & SPACE_BORROWED ? (__u64)task : (__u64)READ(task, mm);
+  space->pid = process_id(task);
+  if (key && bpf_map_update_elem(&spaces, &key, space, BPF_NOEXIST) == 0) __sync_fetch_and_add(&state.space_count, 1);
+}
+
+INLINE void remove_space(__u64 key) {
+  const struct space* space = bpf_map_lookup_elem(&spaces, &key);
+  if (!space) return;
+  const bool opaque = space->flags & SPACE_OPAQUE;
+  if (bpf_map_delete_elem(&spaces, &key) != 0) return;
+  __sync_fetch_and_add(&state.space_count, -1);
+  if (opaque) __sync_fetch_and_add(&state.busy[BUSY_OPAQUE], -1);
+}
+
+VERIFIED_APART int join_unless_exempt(void) {
+  // A vfork child must not drag in the parent whose memory it uses.
+  struct space space = {.flags = READ(current_task(), vfork_done) ? SPACE_BORROWED : SPACE_UNSCANNED};
+  if (!is_exempt()) add_space(current_task(), &space);
+  return 0;
+}
+
+INLINE struct space* join(void) {
+  join_unless_exempt();
+  return space_of(current_task());
+}
+
+// Whether `members=` names the current process.
+INLINE bool is_enrolled(void) {
+  if (config.members == MEMBERS_ON_TOUCH) return false;
+  if (config.members == MEMBERS_USER) {
+    const struct cred* cred = READ(current_task(), cred);
+    if (READ(cred, uid.val) != config.member_uid && READ(cred, euid.val) != config.member_uid) return false;
+  }
+  return process_id(current_task()) != 0;
+}
+
+INLINE void set_flags(struct space* space, __u32 flags) {
+  if ((SEEN(space->flags) & flags) != flags) __sync_fetch_and_or(&space->flags, flags);
+}
+
+// From now until the process ends, every answer to anyone is late.
+INLINE void become_opaque(struct space* space) {
+  if (!(__sync_fetch_and_or(&space->flags, SPACE_OPAQUE) & SPACE_OPAQUE)) {
+    __sync_fetch_and_add(&state.busy[BUSY_OPAQUE], 1);
+  }
+}
+
+// The outside can see into this member with no call of its own: through shared memory, or as its debugger.
+INLINE bool is_exposed(struct task_struct* task, const struct space* space) {
+  return SEEN(space->flags) & (SPACE_EXPOSED | SPACE_BORROWED) || (READ(task, ptrace) && !space_of(READ(task, parent)));
+}
+
+// Whether a dependency can be handed to this process without waiting.
+INLINE bool is_inside(struct task_struct* task) {
+  const struct space* space = space_of(task);
+  return space && !is_exposed(task, space) && !(READ(task, flags) & PF_EXITING);
+}

@@ -1,0 +1,244 @@
+// The path rule: whether a path is sure to stay on the mount, judged before the kernel resolves it.
+//
+// A path stays if it starts on the mount, or spells out the way there from an ancestor, has no ".." after its first
+// name, and nothing is mounted below the mount point. Symlinks are the daemon's part: it answers READLINK late when
+// the target may leave.
+//
+// That a spelling leads to the mount depends on the caller's *view*: its mount table, its starting directory and the
+// names on the way. A view is trusted once a call in it has reached the mount, and any change makes it a new view.
+#pragma once
+
+#include <linux/fcntl.h>
+
+#include "bpf/program/objects.h"
+
+enum { PATH_BYTES = 4096, CHUNK_BYTES = 64, VIEW_SLOTS = 1 << 10, MOUNTS_WALKED = 1 << 12, LINK_BITS = 1 << 16 };
+
+__u64 trusted_views[VIEW_SLOTS];
+// The mount point's parent, its parent, and so on. Only a hint: trust comes from the view.
+__u64 ancestors[PREFIX_DEPTH];
+// Mount namespaces in which a symlink was made off the mount, perhaps in a private /tmp. Bits are never cleared.
+__u64 namespaces_with_links[LINK_BITS / 64];
+
+enum place {
+  PLACE_ELSEWHERE,
+  PLACE_DESCRIPTOR,  // the path is empty: the call is about its directory argument
+  PLACE_SINK,        // /dev/null
+  PLACE_MOUNT,
+  PLACE_SCRATCH,
+};
+
+struct path_walk {
+  __u64 address;
+  struct vfsmount* mount;  // with `directory`, where the rest of the path starts
+  struct dentry* directory;
+  __u64 view;    // 0 if the path starts in its place
+  __u32 offset;  // of the rest of the path
+  __u32 chunk_offset;
+  __u32 chunk_bytes;
+  char chunk[CHUNK_BYTES];
+};
+
+// The byte at `offset`, or -1. A chunk ends at a multiple of its size, so it never reaches into another page.
+VERIFIED_APART int path_byte(struct path_walk* walk NONNULL, __u32 offset) {
+  if (offset - walk->chunk_offset >= walk->chunk_bytes) {
+    const __u64 address = walk->address + offset;
+    const __u32 bytes = CHUNK_BYTES - (address & (CHUNK_BYTES - 1));
+    walk->chunk_bytes = 0;
+    if (!read_user(walk->chunk, bytes, address)) return -1;
+    walk->chunk_offset = offset;
+    walk->chunk_bytes = bytes;
+  }
+  return (unsigned char)walk->chunk[(offset - walk->chunk_offset) & (CHUNK_BYTES - 1)];
+}
+
+INLINE bool ends_name(int byte) { return byte == '/' || byte == 0; }
+
+// 1 if the name at `offset` is ".", 2 if it is "..", else 0.
+VERIFIED_APART int dots_at(struct path_walk* walk NONNULL, __u32 offset) {
+  if (path_byte(walk, offset) != '.') return 0;
+  const int second = path_byte(walk, offset + 1);
+  if (ends_name(second)) return 1;
+  return second == '.' && ends_name(path_byte(walk, offset + 2)) ? 2 : 0;
+}
+
+// Moves past leading slashes, "." and "..". Returns false if that would leave the mount that the walk is on.
+VERIFIED_APART truth skip_to_first_name(struct path_walk* walk NONNULL) {
+  FOR_RANGE(step, 0, PATH_BYTES) {
+    const int dots = dots_at(walk, walk->offset);
+    if (dots == 0 && path_byte(walk, walk->offset) != '/') return true;
+    if (dots == 2) {
+      if (walk->directory == READ(walk->mount, mnt_root)) return false;
+      walk->directory = READ(walk->directory, d_parent);
+    }
+    walk->offset += dots ? dots : 1;
+  }
+  return false;
+}
+
+VERIFIED_APART truth rest_climbs(struct path_walk* walk NONNULL) {
+  FOR_RANGE(offset, walk->offset, PATH_BYTES) {
+    const int byte = path_byte(walk, offset);
+    if (byte <= 0) return byte < 0;
+    if (byte == '/' && dots_at(walk, offset + 1) == 2) return true;
+  }
+  return true;
+}
+
+// Whether the rest of the path starts with the mount point's last `height` + 1 names.
+VERIFIED_APART truth spells_prefix(struct path_walk* walk NONNULL, __u32 height) {
+  const __u32 start = config.prefix_tail[height & (PREFIX_DEPTH - 1)];
+  FOR_RANGE(i, start, config.prefix_bytes) {
+    if (path_byte(walk, walk->offset + i - start) != (unsigned char)config.prefix[i & (PREFIX_BYTES - 1)]) return false;
+  }
+  return ends_name(path_byte(walk, walk->offset + config.prefix_bytes - start));
+}
+
+// Whether the rest of the path starts with up to eight bytes, given as a WORD().
+VERIFIED_APART truth spells(struct path_walk* walk NONNULL, __u64 word, __u32 bytes) {
+  FOR_RANGE(i, 0, bytes) {
+    if (path_byte(walk, walk->offset + i) != (int)(word >> (8 * (i & 7)) & 0xff)) return false;
+  }
+  return true;
+}
+
+struct climb {
+  struct mount* mount;
+  struct dentry* directory;
+  __u64 digest;
+};
+
+// Goes to the parent directory, across mounts, and adds the name that it leaves to the digest.
+VERIFIED_APART int climb_up(struct climb* climb NONNULL) {
+  FOR_RANGE(stacked, 0, PREFIX_DEPTH) {
+    if (climb->directory != READ(climb->mount, mnt.mnt_root)) break;
+    climb->directory = READ(climb->mount, mnt_mountpoint);
+    climb->mount = READ(climb->mount, mnt_parent);
+  }
+  climb->digest = mix(climb->digest ^ (__u64)climb->directory, READ(climb->directory, d_name.hash_len));
+  climb->directory = READ(climb->directory, d_parent);
+  return 0;
+}
+
+INLINE struct mnt_namespace* current_mounts(void) { return READ(READ(current_task(), nsproxy), mnt_ns); }
+INLINE __u64 namespace_id(void) { return READ(READ(current_mounts(), root), mnt_id_unique); }
+
+INLINE __u64 table_digest(const struct path_walk* walk) {
+  const __u64 table = mix(namespace_id(), READ(current_mounts(), event));
+  return mix(mix(table, (__u64)walk->mount), (__u64)walk->directory);
+}
+
+enum { VIEW_HAS_NO_MOUNT = 1, VIEW_HAS_SUBMOUNT };
+
+// The caller's view of the mount, or why it has none.
+VERIFIED_APART __u64 view_of_mount(const struct path_walk* walk NONNULL) {
+  struct climb climb = {};
+  struct mount* mount = READ((struct super_block*)SEEN(state.superblock), s_mounts);
+  FOR_RANGE(walked, 0, MOUNTS_WALKED) {
+    if (!mount) return climb.mount ? mix(climb.digest, table_digest(walk)) : VIEW_HAS_NO_MOUNT;
+    if (READ(mount, mnt_ns) == current_mounts()) {
+      if (!list_is_empty(&mount->mnt_mounts)) break;
+      climb.mount = mount;
+      climb.directory = READ(mount, mnt.mnt_root);
+      FOR_RANGE(height, 0, config.prefix_depth) climb_up(&climb);
+    }
+    mount = READ(mount, mnt_next_for_sb);
+  }
+  return VIEW_HAS_SUBMOUNT;
+}
+
+// Called at the first request. The oldest mount is the last in the list.
+VERIFIED_APART int note_superblock(__u64 address) {
+  struct climb climb = {.mount = READ((struct super_block*)address, s_mounts)};
+  FOR_RANGE(walked, 0, MOUNTS_WALKED) {
+    struct mount* older = READ(climb.mount, mnt_next_for_sb);
+    if (!older) break;
+    climb.mount = older;
+  }
+  climb.directory = READ(climb.mount, mnt.mnt_root);
+  FOR_RANGE(height, 0, config.prefix_depth) {
+    climb_up(&climb);
+    ancestors[height & (PREFIX_DEPTH - 1)] = (__u64)climb.directory;
+  }
+  state.superblock = address;
+  return 0;
+}
+
+// Whether all that is mounted on a private /tmp is the mount itself.
+VERIFIED_APART truth scratch_is_closed(__u64 address) {
+  struct list_head* children = &((struct mount*)address)->mnt_mounts;
+  struct list_head* link = READ(children, next);
+  FOR_RANGE(walked, 0, MOUNTS_WALKED) {
+    if (link == children) return true;
+    struct mount* child = CONTAINER(struct mount, mnt_child, link);
+    if (!is_ours(READ(child, mnt.mnt_sb)) || !list_is_empty(&child->mnt_mounts)) break;
+    link = READ(link, next);
+  }
+  return false;
+}
+
+INLINE __u64* link_word(__u64 id) { return &namespaces_with_links[(id / 64) & (LINK_BITS / 64 - 1)]; }
+INLINE void note_foreign_symlink(void) {
+  __sync_fetch_and_or(link_word(namespace_id()), 1ULL << (namespace_id() & 63));
+}
+INLINE bool scratch_may_have_links(void) { return SEEN(*link_word(namespace_id())) >> (namespace_id() & 63) & 1; }
+
+INLINE __u64* view_slot(__u64 view) { return &trusted_views[(view >> 20) & (VIEW_SLOTS - 1)]; }
+
+INLINE void trust_view(__u64 view) {
+  if (view > VIEW_HAS_SUBMOUNT && SEEN(*view_slot(view)) != view) *view_slot(view) = view;
+}
+
+INLINE bool start_walk(struct path_walk* walk, int directory_fd, bool absolute) {
+  struct fs_struct* fs = READ(current_task(), fs);
+  struct path* start = absolute ? &fs->root : &fs->pwd;
+  if (!absolute && directory_fd != AT_FDCWD) {
+    struct file* file = file_at(descriptors_of(current_task()), directory_fd);
+    if (!file) return false;
+    start = &file->f_path;
+  }
+  walk->mount = READ(start, mnt);
+  walk->directory = READ(start, dentry);
+  return true;
+}
+
+VERIFIED_APART truth leads_to_mount(struct path_walk* walk NONNULL, bool absolute) {
+  if (!state.superblock || !config.prefix_depth) return false;
+  if (absolute) return spells_prefix(walk, config.prefix_depth - 1);
+  FOR_RANGE(height, 0, config.prefix_depth) {
+    if (ancestors[height & (PREFIX_DEPTH - 1)] == (__u64)walk->directory) return spells_prefix(walk, height);
+  }
+  return false;
+}
+
+// Where the path goes first. `walk` comes zeroed but for its address.
+VERIFIED_APART __u32 first_place(struct path_walk* walk NONNULL, int directory_fd) {
+  const int first = walk->address ? path_byte(walk, 0) : 0;
+  if (first == 0 && directory_fd != AT_FDCWD) return PLACE_DESCRIPTOR;
+  const bool absolute = first == '/';
+  if (first < 0 || !start_walk(walk, directory_fd, absolute)) return PLACE_ELSEWHERE;
+  const bool stays = skip_to_first_name(walk);
+  if (is_ours(READ(walk->mount, mnt_sb))) {
+    if (!stays || !list_is_empty(&mount_of(walk->mount)->mnt_mounts)) walk->view = VIEW_HAS_SUBMOUNT;
+    return PLACE_MOUNT;
+  }
+  if (!stays) return PLACE_ELSEWHERE;
+  if (leads_to_mount(walk, absolute)) {
+    walk->view = view_of_mount(walk);
+    if (walk->view != VIEW_HAS_NO_MOUNT) return PLACE_MOUNT;
+    walk->view = 0;
+  }
+  if (!absolute) {
+    return is_scratch(walk->mount) && scratch_is_closed((__u64)mount_of(walk->mount)) ? PLACE_SCRATCH : PLACE_ELSEWHERE;
+  }
+  if (spells(walk, WORD("dev/null"), 8) && path_byte(walk, walk->offset + 8) == 0) return PLACE_SINK;
+  if (!spells(walk, WORD("tmp/\0\0\0"), 4)) return PLACE_ELSEWHERE;
+  walk->view = mix(table_digest(walk), PLACE_SCRATCH);
+  return PLACE_SCRATCH;
+}
+
+// Whether a path that goes first to `place` is sure to end where the outside cannot see.
+VERIFIED_APART truth stays_inside(struct path_walk* walk NONNULL, __u32 place) {
+  if (place != PLACE_MOUNT && (place != PLACE_SCRATCH || scratch_may_have_links())) return false;
+  return (!walk->view || SEEN(*view_slot(walk->view)) == walk->view) && !rest_climbs(walk);
+}

@@ -1,0 +1,249 @@
+// What the BPF programs and their loader both see.
+#pragma once
+
+#include <linux/types.h>
+
+// What a system call does, as far as the promise goes. `a` to `d` are the argument positions in its row.
+enum call_kind {
+  CALL_UNKNOWN,    // has no row: waits, and may have seen anything
+  CALL_INVISIBLE,  // tells nothing and learns nothing
+  CALL_OUTPUT,     // waits, and may have seen anything
+  CALL_BARRIER,    // waits for the newest transaction; b is a path, if it has one
+  CALL_OBSERVE,    // learns about other processes
+  CALL_POLL,       // the same, unless it returns 0
+  CALL_ANNOUNCE,   // changes an object that forked processes share
+  CALL_SELF,       // invisible if process a is the caller, else output
+  CALL_SURVEY,     // learns about the whole file system
+  // From here to CALL_LOCK, argument a is the descriptor that the call is about.
+  CALL_READ,      // receives from descriptor a
+  CALL_INSPECT,   // learns about descriptor a
+  CALL_WRITE,     // sends to descriptor a
+  CALL_SENDTO,    // the same, with an address b
+  CALL_SENDMSG,   // the same, with messages b, c of them
+  CALL_ALTER,     // changes the file behind descriptor a
+  CALL_SPLICE,    // moves data from descriptor a to descriptor b
+  CALL_VMSPLICE,  // moves data between memory and descriptor a, in either direction
+  CALL_LOCK,      // locks descriptor a
+  CALL_FCNTL,
+  CALL_IOCTL,
+  CALL_LOOKUP,    // looks at path b, from directory a
+  CALL_WATCH,     // the same, and asks to hear of changes
+  CALL_OPEN,      // opens path b, from directory a, with flags c
+  CALL_OPEN_HOW,  // the same, with a pointer to the flags
+  CALL_CHANGE,    // changes path b from directory a, and path d from directory c
+  CALL_SYMLINK,   // the same, making a symlink
+  CALL_EXEC,      // runs path b, from directory a
+  CALL_FORK,
+  CALL_CLOSE,        // closes descriptor a
+  CALL_CLOSE_RANGE,  // closes descriptors a to b
+  CALL_EXIT_THREAD,
+  CALL_EXIT,
+  CALL_SIGNAL,     // sends signal b to process or thread a
+  CALL_UNMASK,     // may let a pending signal in
+  CALL_MAKE,       // returns the descriptor of a new object
+  CALL_MAKE_PAIR,  // stores two of them at a
+  CALL_ADOPT,      // waits, and returns a descriptor of an object that may be another's
+  CALL_CONNECT,
+  CALL_BIND,
+  CALL_MAP,  // maps descriptor a, with flags b, or else a System V segment
+  CALL_UNMAP,
+  CALL_IPC_GET,      // System V object of family d: key a, flags b
+  CALL_IPC_SEND,     // sends to, or changes, object a of family d
+  CALL_IPC_RECEIVE,  // receives from object a of family d
+  CALL_IPC_CONTROL,  // command b on object a of family d
+  CALL_RING_SETUP,
+  CALL_RING_ENTER,
+  CALL_AIO_SUBMIT,
+  CALL_PRCTL,
+  // No row has these: they are what some commands of the calls above come to.
+  CALL_RENAME_SELF,
+  CALL_CONTROL,  // an ioctl that may change what descriptor a leads to
+};
+
+enum { NO_ARGUMENT = 7, CALL_ROWS = 512 };
+enum ipc_family { IPC_MESSAGES = 1, IPC_SEMAPHORES, IPC_MEMORY };
+
+struct call_row {
+  __u8 kind, a, b, c, d;
+};
+
+// What a descriptor or a call leads to.
+enum target {
+  TARGET_NONE,
+  TARGET_MOUNT,
+  TARGET_SCRATCH,  // the private /tmp of `xsync run`
+  TARGET_MEMORY,   // shared memory that a member made
+  TARGET_SINK,     // /dev/null and its kin
+  TARGET_EVENTS,   // epoll, timerfd, signalfd, pidfd
+  TARGET_WATCH,    // inotify, fanotify
+  TARGET_PROC,
+  TARGET_RING,
+  TARGET_FILE,  // on another file system
+  TARGET_DEVICE,
+  TARGET_SOCKET,  // of a kind that is never a carrier
+  TARGET_PROCESS,
+  TARGET_SHARED_MEMORY,  // the process shares memory with the outside
+  // From here on, a channel: an object that can be a carrier.
+  TARGET_PIPE,
+  TARGET_UNIX,
+  TARGET_TCP,
+  TARGET_UDP,
+  TARGET_TERMINAL,
+  TARGET_EVENTFD,
+  TARGET_IPC,
+  TARGET_COUNT,
+};
+
+// The ways in which a dependency reaches a process. Those below TARGET_COUNT are receptions from that target.
+enum route {
+  ROUTE_CHANGE = TARGET_COUNT,  // its own change
+  ROUTE_NAME,
+  ROUTE_FORK,
+  ROUTE_THREAD,
+  ROUTE_SIGNAL,
+  ROUTE_AMBIENT,
+  ROUTE_UNKNOWN,
+};
+
+enum membership { MEMBERS_ON_TOUCH, MEMBERS_USER, MEMBERS_ALL };
+
+enum {
+  NAME_BYTES = 16,
+  EXEMPT_NAMES = 48,
+  PREFIX_BYTES = 1024,
+  PREFIX_DEPTH = 32,
+  STAMP_BITS = 40,
+  INODE_STAMPS = 1 << 16,
+  BUSY_COUNTERS = 1 << 12,
+  TICKETS = 1 << 12,
+  SPACES = 1 << 15,
+  SPACES_WHEN_CROWDED = SPACES - 2048,  // leaves room for forks that are already past the hook
+  HOLDS = 1 << 14,
+};
+
+// Fixed when the programs load.
+struct tracker_config {
+  __u64 exempt[EXEMPT_NAMES][2];  // process names, padded with zeros
+  __u64 cut_routes;               // a planted fault: the routes that pass nothing on
+  __u32 exempt_count;
+  __u32 members;
+  __u32 member_uid;
+  __u32 shared_precision;
+  __u32 holds_nothing;  // a planted fault
+  __u32 prefix_bytes;
+  __u32 prefix_depth;
+  __u16 prefix_tail[PREFIX_DEPTH];  // where the last i + 1 components of the prefix start
+  char prefix[PREFIX_BYTES];        // the mount point
+  struct call_row calls[CALL_ROWS];
+};
+
+// A FUSE request's ticket is its number and these bits. Without a ticket, the answer is late.
+enum ticket_bits {
+  TICKET_READ = 1,    // the caller will take the dependency of what it learns
+  TICKET_CHANGE = 2,  // the caller will take the newest transaction
+  TICKET_LEAVE = 4,   // the call changes no path, so a symlink may lead it off the mount
+  TICKET_BITS = 3,
+};
+
+struct ticket {
+  __u64 word;
+  __u64 dependency;
+};
+
+// Reasons for which a call in progress raises a busy counter.
+enum busy_reason { BUSY_FORWARDING = 1, BUSY_FILLING, BUSY_CLOSING, BUSY_EXITING };
+
+// Counter 0 is for whatever hides its output from the tracker altogether. While it is raised, every answer is late.
+enum { BUSY_OPAQUE = 0 };
+
+struct packet_state {
+  __u64 network;   // the network namespace that has the rule, or 0 with no queue
+  __u64 newest;    // no socket's stamp is higher
+  __u64 closed;    // the highest stamp of a socket that was closed
+  __u64 queued;    // packets sent to the queue
+  __u64 released;  // packets that have left it
+  __u64 last_id;   // the last packet that the daemon heard of, for its successor
+};
+
+struct socket_slot {
+  __u64 stamp;
+  __u64 last_queued;  // the count of queued packets, at this socket's last
+};
+
+// Mapped by every xsync process of the mount.
+struct tracker_state {
+  __u64 newest;
+  __u64 durable;
+  __u64 mount_device;  // in the kernel's encoding; 0 until the tracker is attached
+  __u64 superblock;
+  __u64 pid_namespace;
+  __u64 early_answers_stopped;
+  __u64 abandoned;
+  __u64 ambient;
+  __u64 space_count;
+  __u64 memory_epoch;  // rises when shared memory goes to the outside
+  __u64 keeper_pid;
+  __u64 gate_address;
+  __u64 gate_device;
+  __u64 holds;
+  __u64 hold_total_ns;
+  __u64 hold_max_ns;
+  __u64 unused_to_cache_line[8];
+  __u64 early_answers;
+  __u64 late_answers;
+  struct packet_state packets;
+  __u32 busy[BUSY_COUNTERS];
+  struct ticket tickets[TICKETS];
+  __u64 inode_stamps[INODE_STAMPS];
+};
+
+enum space_flags {
+  SPACE_UNSCANNED = 1,   // its mappings are not known yet
+  SPACE_MAPS = 2,        // maps the mount's files or members' memory, and so learns things with no call
+  SPACE_RING = 4,        // the same, through io_uring or AIO
+  SPACE_EXPOSED = 8,     // shares writable memory with the outside, and so may never keep a dependency
+  SPACE_WATCHES = 16,    // hears of changes through inotify or fanotify
+  SPACE_OPAQUE = 32,     // has raised BUSY_OPAQUE until it ends
+  SPACE_NOTIFIES = 64,   // its ring may tell an eventfd of each completion
+  SPACE_BORROWED = 128,  // a vfork child in the memory of a process that is not a member
+};
+
+// A member: one address space, with all of its threads.
+struct space {
+  __u64 dependency;
+  __u64 memory_epoch;  // when its mappings were scanned
+  __u32 flags;
+  __u32 pid;
+};
+
+// A wait at the gate.
+struct hold {
+  __u64 txn;
+  __u64 start_ns;
+  __u64 wait_ns;
+  __u32 pid;
+  __s32 call;  // -1 for a 32-bit call
+  __u32 target;
+  __u32 doomed;  // set by the loader once the process can no longer output anything
+  char program[NAME_BYTES];
+};
+
+// What the `introduce` program reports about its caller.
+struct introduction {
+  __u64 pid;
+  __u64 pid_namespace;
+  __u64 network_namespace;
+};
+
+static inline __u64 mix(__u64 seed, __u64 value) {
+  const __u64 mixed = (seed ^ value) * 0x9e3779b97f4a7c15ULL;
+  return (mixed ^ (mixed >> 29U)) * 0xbf58476d1ce4e5b9ULL + 1;
+}
+
+// Inode numbers are sequential, so their low bits collide least.
+static inline __u32 inode_slot(__u64 ino) { return ino & (INODE_STAMPS - 1U); }
+static inline __u32 ticket_slot(__u64 unique) { return (unique >> 1U) & (TICKETS - 1U); }
+static inline __u32 busy_slot(enum busy_reason reason, __u64 key) {
+  const __u32 slot = (mix(reason, key) >> 40U) & (BUSY_COUNTERS - 1U);
+  return slot == BUSY_OPAQUE ? 1 : slot;
+}
