@@ -38,6 +38,8 @@ std::vector<CacheKey> names_changed_by(const Message& message) {
     case FUSE_RMDIR:
     case FUSE_SYMLINK:
       return name_at(0);
+    case FUSE_CREATE:
+      return name_at(sizeof(fuse_create_in));
     case FUSE_MKNOD:
       return name_at(sizeof(fuse_mknod_in));
     case FUSE_MKDIR:

@@ -50,4 +50,7 @@ fuse_init_out negotiate(const fuse_init_in& offer) {
   return answer;
 }
 
+// Linux 6.19 began to. No flag says so, and 7.46 is the first protocol that is newer than that.
+bool uncached_writes_are_coherent(const fuse_init_in& offer) { return offer.minor >= 46; }
+
 }  // namespace xsync::fuse

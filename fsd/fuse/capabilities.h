@@ -13,4 +13,7 @@ uint64_t offered_flags(const fuse_init_in& offer);
 // Throws a Failure if the kernel lacks something that the adapter needs.
 fuse_init_out negotiate(const fuse_init_in& offer);
 
+// Whether a write that bypasses the page cache drops the pages that a reader cached while it was in flight.
+bool uncached_writes_are_coherent(const fuse_init_in& offer);
+
 }  // namespace xsync::fuse

@@ -17,8 +17,13 @@ void on_read(fuse_req_t req, fuse_ino_t ino, size_t size_bytes, off_t offset, fu
 }
 
 Status write_data(Context& context, Ino ino, uint64_t offset, std::string_view bytes) {
-  if ((context.request->arguments<fuse_write_in>().write_flags & FUSE_WRITE_KILL_SUIDGID) != 0) {
-    XSYNC_TRY(drop_set_id_bits(context, ino));
+  const auto arguments = context.request->arguments<fuse_write_in>();
+  if ((arguments.write_flags & FUSE_WRITE_KILL_SUIDGID) != 0) XSYNC_TRY(drop_set_id_bits(context, ino));
+  // Before a cached write the kernel removes file capabilities itself.
+  if (arguments.fh == kUncachedHandle) {
+    if (const Status removed = context.fs.removexattr(ino, "security.capability"); removed.error() != ENODATA) {
+      XSYNC_TRY(removed);
+    }
   }
   return context.fs.write(ino, offset, bytes);
 }

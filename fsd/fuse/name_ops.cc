@@ -86,14 +86,26 @@ void on_symlink(fuse_req_t req, const char* target, fuse_ino_t parent, const cha
   reply_entry(req, make(req, Ino{parent}, name, {.mode = S_IFLNK | ACCESSPERMS, .target = target}));
 }
 
-void on_tmpfile(fuse_req_t req, fuse_ino_t parent, const char* /*name*/, mode_t mode, fuse_file_info* file) {
-  const Result<Attr> attr = make(req, Ino{parent}, std::nullopt, {.mode = mode});
+// The page cache costs a new file a GETXATTR, a copy of each byte, and a second WRITE for each unaligned one. Only a
+// write-only descriptor does without it, since no other can be mapped. Logs keep it, as they are often followed.
+bool is_better_uncached(int open_flags) { return (open_flags & (O_ACCMODE | O_APPEND | O_DIRECT)) == O_WRONLY; }
+
+// Also TMPFILE: see Session::dispatch().
+void on_create(fuse_req_t req, fuse_ino_t parent, const char* name, mode_t mode, fuse_file_info* file) {
+  Context& context = context_of(req);
+  const bool named = context.request->opcode() == FUSE_CREATE;
+  const Result<Attr> attr =
+      make(req, Ino{parent}, named ? std::optional<std::string_view>(name) : std::nullopt, {.mode = mode});
   if (!attr) return reply_status(req, Errno{attr.error()});
-  hand_over(context_of(req), attr->ino);
+  hand_over(context, attr->ino);
   fuse_entry_param entry = to_entry(*attr);
   // The kernel takes one link away from a new O_TMPFILE, and warns if there is none to take.
   entry.attr.st_nlink = 1;
   file->keep_cache = 1;
+  if (context.uncached_writes && is_better_uncached(file->flags)) {
+    file->direct_io = 1;
+    file->fh = kUncachedHandle;
+  }
   fuse_reply_create(req, &entry, file);
 }
 
@@ -186,7 +198,7 @@ void add_name_ops(fuse_lowlevel_ops& ops) {
   ops.mknod = on_mknod;
   ops.mkdir = on_mkdir;
   ops.symlink = on_symlink;
-  ops.create = on_tmpfile;  // see Session::dispatch()
+  ops.create = on_create;
   ops.link = on_link;
   ops.unlink = on_unlink;
   ops.rmdir = on_rmdir;

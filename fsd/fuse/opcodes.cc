@@ -38,6 +38,7 @@ constexpr auto kOpcodes = [] {
   table[FUSE_WRITE] = {"write", kChanges};
   table[FUSE_SETATTR] = {"setattr", kChanges};
   table[FUSE_FALLOCATE] = {"fallocate", kChanges};
+  table[FUSE_CREATE] = {"create", kChangesOnce};
   table[FUSE_MKNOD] = {"mknod", kChangesOnce};
   table[FUSE_MKDIR] = {"mkdir", kChangesOnce};
   table[FUSE_SYMLINK] = {"symlink", kChangesOnce};
@@ -50,11 +51,9 @@ constexpr auto kOpcodes = [] {
   table[FUSE_SETXATTR] = {"setxattr", kChangesOnce};
   table[FUSE_REMOVEXATTR] = {"removexattr", kChangesOnce};
 
-  // An open file has no state here, so opening and closing cost no request, and a restart loses no handle. CREATE
-  // becomes MKNOD, which unlike it is never followed by a RELEASE.
+  // An open file has no state here, so opening and closing cost no request, and a restart loses no handle.
   table[FUSE_OPEN] = {"open", kRefused};
   table[FUSE_OPENDIR] = {"opendir", kRefused};
-  table[FUSE_CREATE] = {"create", kRefused};
   table[FUSE_FLUSH] = {"flush", kRefused};
   // A change that is applied cannot be taken back, so signals do not interrupt a request, as on a local disk.
   table[FUSE_INTERRUPT] = {"interrupt", kRefused};

@@ -22,6 +22,9 @@ namespace xsync::fuse {
 
 inline constexpr double kCacheSeconds = 365.0 * 24 * 60 * 60;
 
+// The handle of a descriptor whose writes bypass the page cache. That of any other is 0.
+inline constexpr uint64_t kUncachedHandle = 1;
+
 struct Context {
   FileSystem& fs;
   tracker::Tracking& tracking;
@@ -29,7 +32,8 @@ struct Context {
   Outbox& outbox;
   KnownInodes& known;
   const ServerOptions& options;
-  std::span<char> scratch;  // kMaxWriteBytes, for building an answer
+  std::span<char> scratch;       // kMaxWriteBytes, for building an answer
+  bool uncached_writes = false;  // whether a file may be opened so that its writes bypass the page cache
 
   // Of the current request.
   const Message* request = nullptr;

@@ -109,6 +109,7 @@ void Session::initialize_library(const fuse_init_in& offer) {
   } init{{.len = sizeof init, .opcode = FUSE_INIT, .unique = 1}, offer};
   pass_to_library({reinterpret_cast<char*>(&init), sizeof init});
   if (fuse_session_exited(library_.get()) != 0) throw Failure(ExitCode::kSystem, "libfuse refuses this kernel's INIT");
+  context_.uncached_writes = uncached_writes_are_coherent(offer);
   initialized_ = true;
 }
 

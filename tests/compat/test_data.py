@@ -8,6 +8,7 @@ import random
 import shutil
 import struct
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -90,6 +91,20 @@ def test_shared_mappings_agree_with_read_and_write():
         mapping.flush()
         mapping[-4:] = b"last"
     assert stored("file") == bytes(4090) + b"0123456789write".ljust(3 * 4096 - 4094, b"\0") + b"last"
+
+
+def test_a_reader_that_races_a_new_files_writer_keeps_no_old_data():
+    writer = os.open("file", os.O_WRONLY | os.O_CREAT)
+    os.write(writer, bytes(8))
+    reader = os.open("file", os.O_RDONLY)
+    racer = subprocess.Popen([sys.executable, "-c", "import os\nwhile 1: os.pread(0, 8, 0)"], stdin=reader)
+    try:
+        with mmap.mmap(reader, 0, prot=mmap.PROT_READ) as mapping:
+            for number in range(1000):
+                os.pwrite(writer, data := b"%08d" % number, 0)
+                assert os.pread(reader, 8, 0) == mapping[:] == data
+    finally:
+        racer.kill()
 
 
 def test_programs_run():

@@ -111,8 +111,17 @@ def test_a_stranger_cannot_clear_the_set_id_bits():
     assert permissions("program") == 0o6755
 
 
-def test_a_write_removes_file_capabilities():
-    fd = os.open(make("program", mode=0o755), os.O_WRONLY)
+def test_writing_a_new_set_id_file_clears_the_bits():
+    with as_user(ALICE):
+        fd = os.open("program", os.O_WRONLY | os.O_CREAT, 0o6755)
+        assert permissions("program") == 0o6755
+        os.write(fd, b"x")
+    assert permissions("program") == 0o755
+
+
+@pytest.mark.parametrize("access", [os.O_WRONLY, os.O_RDWR])
+def test_a_write_removes_file_capabilities(access):
+    fd = os.open("program", access | os.O_CREAT, 0o755)
     os.write(fd, b"the kernel now believes that there are none")
     os.setxattr("program", "security.capability", struct.pack("<5I", 0x02000000, 1 << 13, 0, 0, 0))
     os.write(fd, b"x")
