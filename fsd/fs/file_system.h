@@ -73,6 +73,7 @@ struct EngineStats {
   uint64_t cache_used_bytes = 0;
   uint64_t replayed_commits = 0;  // by recovery, at open
   uint64_t damage_reports = 0;
+  int checkpoint_failure = 0;  // the errno of the last checkpoint, or 0; changes go on until the journal is full
 };
 
 // What a daemon that died had done for a request.
@@ -119,11 +120,11 @@ class FileSystem {
   // Notes a read, by the rule of relatime. Nothing depends on this change: on_change is not told.
   void accessed(Ino ino);
   Result<std::string> getxattr(Ino ino, std::string_view name);
-  Result<std::string> listxattr(Ino ino);  // each name is followed by a NUL
+  Result<std::string> listxattr(Ino ino);                                              // each name is followed by a NUL
   Status setxattr(Ino ino, std::string_view name, std::string_view value, int flags);  // XATTR_CREATE, XATTR_REPLACE
   Status removexattr(Ino ino, std::string_view name);
 
-  // Data. A write is whole or fails, and is at most kMaxWriteBytes long.
+  // Data. A write is at most kMaxWriteBytes long. It is atomic unless longer than a quarter of the journal.
   Result<size_t> read(Ino ino, uint64_t offset, std::span<char> buffer);
   Status write(Ino ino, uint64_t offset, std::string_view bytes);
   // `mode` may hold FALLOC_FL_KEEP_SIZE, FALLOC_FL_PUNCH_HOLE and FALLOC_FL_ZERO_RANGE.
@@ -131,7 +132,7 @@ class FileSystem {
   Result<uint64_t> seek(Ino ino, uint64_t offset, int whence);  // SEEK_DATA or SEEK_HOLE
   Result<Space> space();
 
-  // Restarts. The tag (not 0) is recorded atomically with the next change, unless set_tag() is called again first.
+  // Restarts. The tag is recorded atomically with the next change, unless set_tag() is called again first. 0 is none.
   void set_tag(uint64_t tag);
   // Whether the shared memory was an earlier daemon's. If so its transactions are committed, and orphans are kept.
   bool restarted() const;

@@ -11,7 +11,7 @@
 namespace xsync {
 
 struct CreateOptions {
-  uint64_t journal_bytes = 128 << 20;  // at least 1 MiB
+  uint64_t journal_bytes = 128 << 20;  // from 256 KiB to 4 GiB
   uint32_t root_mode = 0755;
   uint32_t root_uid = 0;
   uint32_t root_gid = 0;
@@ -27,6 +27,10 @@ struct OpenOptions {
   uint64_t cache_bytes = 256 << 20;
   // How long to wait for another process to let go of the store before failing with kStoreBusy.
   uint64_t lock_wait_ms = 0;
+  // The store's directory, if the caller has opened it and holds its flock. It is borrowed.
+  int directory_fd = -1;
+  // With read_only: take a damaged journal as far as it is readable, and say so through `log`.
+  bool salvage = false;
 
   // A memfd that outlives this process, and holds the transactions that are not yet durable. Pass an empty one at
   // mount, and the same one to each restarted daemon. It is borrowed. With -1 they are in private memory.
