@@ -15,4 +15,7 @@ struct HelperOutcome {
 // cannot be started.
 HelperOutcome run_helper(const std::vector<std::string>& words, const std::vector<std::string>& variables = {});
 
+// As run_helper(), but the program writes where the caller does. Returns its status.
+int run_in_view(const std::vector<std::string>& words);
+
 }  // namespace xsync

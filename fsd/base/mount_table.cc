@@ -14,17 +14,6 @@
 namespace xsync {
 namespace {
 
-// The kernel writes a space, a tab, a newline and a backslash as \ooo.
-std::string unescape_mount_field(std::string_view field) {
-  std::string bytes;
-  while (!field.empty()) {
-    const auto code = field[0] == '\\' && field.size() >= 4 ? parse_number(field.substr(1, 3), 8) : std::nullopt;
-    bytes += code ? static_cast<char>(*code) : field[0];
-    field.remove_prefix(code ? 4 : 1);
-  }
-  return bytes;
-}
-
 std::optional<MountEntry> parse_mount_line(std::string_view line) {
   const std::vector<std::string_view> fields = split(line, ' ');
   if (fields.size() < 10) return std::nullopt;
@@ -47,6 +36,16 @@ std::optional<std::string> link_target_outside_xsync(const MountTable& table, co
 }
 
 }  // namespace
+
+std::string unescape_mount_field(std::string_view field) {
+  std::string bytes;
+  while (!field.empty()) {
+    const auto code = field[0] == '\\' && field.size() >= 4 ? parse_number(field.substr(1, 3), 8) : std::nullopt;
+    bytes += code ? static_cast<char>(*code) : field[0];
+    field.remove_prefix(code ? 4 : 1);
+  }
+  return bytes;
+}
 
 MountTable parse_mount_table(std::string_view text) {
   MountTable table;

@@ -24,6 +24,9 @@ struct MountEntry {
 
 using MountTable = std::vector<MountEntry>;
 
+// In mount tables a space, a tab, a newline and a backslash are written as \ooo.
+std::string unescape_mount_field(std::string_view field);
+
 // Parses the text of /proc/PID/mountinfo, and skips lines that are not in its format.
 MountTable parse_mount_table(std::string_view text);
 

@@ -1,6 +1,8 @@
 // The `xsync` command: the list of its subcommands.
 #include "tools/cli/command.h"
 #include "tools/disk/command.h"
+#include "tools/home/home_command.h"
+#include "tools/mount/commands.h"
 #include "tools/run/run_command.h"
 
 int main(int argc, char** argv) {
@@ -11,6 +13,8 @@ int main(int argc, char** argv) {
         "  xsync init ~/store && sudo xsync mount ~/store ~/work\n"
         "  xsync status ~/work\n"
         "  sudo umount ~/work");
+    cli::add_mount_commands(root);
+    home::add_home_command(root);
     rig::add_disk_command(root);
   });
 }

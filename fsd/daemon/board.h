@@ -1,0 +1,90 @@
+// The board: memory that all of a mount's processes share, so that it outlives any one of them.
+//
+// It has no lock, because a process may be killed between any two stores. Orders are states rather than messages, so
+// a restarted daemon or supervisor finds whatever its predecessor had not yet done.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "fsd/base/failure.h"
+#include "fsd/base/fd.h"
+#include "fsd/fs/file_system.h"
+
+namespace xsync::daemon {
+
+// Text of bounded length. A reader that races with the writer sees a mixture, but always an end.
+template <size_t kCapacityBytes>
+class FixedText {
+ public:
+  void set(std::string_view text) { bytes_[text.copy(bytes_.data(), kCapacityBytes)] = '\0'; }
+  std::string get() const { return bytes_.data(); }
+
+ private:
+  std::array<char, kCapacityBytes + 1> bytes_{};
+};
+
+enum class Phase : uint8_t { kOpening, kServing, kClosing, kClosed, kFailed };
+
+// What the daemon knows for `xsync status`.
+struct Figures {
+  struct RequestCount {
+    FixedText<31> opcode;
+    uint64_t count = 0;
+  };
+
+  Txn newest{};
+  int disk_error = 0;
+  EngineStats engine;
+  uint64_t parked_answers = 0;
+  uint64_t parked_writes = 0;
+  std::array<RequestCount, 64> requests;
+};
+
+struct Board {
+  // Maps a board that children inherit. It lasts as long as the process.
+  static Board& create();
+
+  // Written by the daemon.
+  std::atomic<Phase> phase = Phase::kOpening;
+  std::atomic<Txn> durable{};
+  Figures figures;
+  std::atomic<uint64_t> figures_answered = 0;  // set to figures_asked once they are fresh
+
+  // Written by a daemon or keeper that gives up.
+  std::atomic<ExitCode> failure_code = ExitCode::kOk;
+  FixedText<2047> failure;
+
+  // Written by the supervisor, for the daemon.
+  std::atomic<bool> stop = false;
+  std::atomic<Txn> commit_up_to{};
+  std::atomic<uint64_t> figures_asked = 0;
+
+  // Written by the supervisor, for its successor.
+  std::atomic<bool> announced = false;  // the mount has been usable, so from now on a dead daemon is replaced
+  std::atomic<bool> drained = false;
+  std::atomic<bool> abandoned = false;
+  std::atomic<uint64_t> daemons_started = 0;
+
+  // Written by all: the latest lines of the log.
+  std::atomic<uint64_t> lines_logged = 0;
+  std::array<FixedText<511>, 16> log;
+};
+
+// Tells another process to look at the board.
+class Bell {
+ public:
+  Bell();
+  void ring() const;
+  // Whether it rang in that time. -1 is for ever.
+  bool wait(int timeout_ms) const;
+  int fd() const { return event_.get(); }
+
+ private:
+  Fd event_;
+};
+
+}  // namespace xsync::daemon

@@ -1,0 +1,133 @@
+#include "fsd/daemon/daemon.h"
+
+#include <unistd.h>
+
+#include <optional>
+#include <thread>
+
+#include "fsd/base/faults.h"
+#include "fsd/gate/gate_server.h"
+
+namespace xsync::daemon {
+namespace {
+
+// Its threads call one another until the process ends, so it is never destroyed.
+class Daemon {
+ public:
+  explicit Daemon(const Setup& setup) : setup_(setup), board_(setup.board) {}
+
+  void run() {
+    server_.emplace(tracking_, server_options());
+    // Before the store is opened, because each commit from then on must be able to release those who wait for it.
+    if (setup_.gate != nullptr) gate_.emplace(setup_.gate->device(), [this](Txn txn) { want_commit(txn); });
+    open_store();
+    if (setup_.tracker != nullptr) setup_.tracker->serve_packets([this](Txn txn) { want_commit(txn); });
+    std::thread([this] { follow_orders(); }).detach();
+    server_->run(*fs_);
+    enter(Phase::kClosing);
+    if (const Status closed = fs_->close(); !closed) fail_system("write the store", closed.error());
+    // The packets that the last commit released are this process's to let go. The other processes keep the programs.
+    if (setup_.tracker != nullptr) setup_.tracker->detach();
+    enter(Phase::kClosed);
+  }
+
+ private:
+  fuse::ServerOptions server_options() {
+    fuse::ServerOptions options = setup_.server;
+    options.on_ready = [this] { enter(Phase::kServing); };
+    options.log = [this](const std::string& line) { setup_.log.write(line); };
+    return options;
+  }
+
+  void open_store() {
+    OpenOptions options = setup_.open;
+    options.on_durable = [this](Txn txn) { release(txn); };
+    options.log = [this](const std::string& line) { setup_.log.write(line); };
+    if (fault_planted("release_on_disk_error")) options.on_relief = [this] { release_all_if_failed(); };
+    server_->connect(options);
+    fs_ = FileSystem::open(setup_.store, std::move(options));
+    opened_ = true;
+    // Opening has committed all that an earlier daemon answered, so this releases everyone that it left held.
+    tracking_.note_durable(fs_->durable());
+    release(fs_->durable());
+  }
+
+  void want_commit(Txn txn) {
+    if (opened_) fs_->request_commit(txn, Trigger::kOutput);
+  }
+
+  void release(Txn durable) {
+    if (gate_) gate_->open_up_to(durable);
+    board_.durable = durable;
+  }
+
+  void release_all_if_failed() {
+    if (!opened_ || fs_->failure() == 0) return;
+    tracking_.note_durable(fs_->newest());
+    release(fs_->newest());
+  }
+
+  void enter(Phase phase) {
+    board_.phase = phase;
+    setup_.supervisor_bell.ring();
+  }
+
+  [[noreturn]] void follow_orders() {
+    for (;; setup_.daemon_bell.wait(-1)) {
+      if (board_.stop) server_->stop();
+      if (const Txn txn = board_.commit_up_to; txn > fs_->durable()) fs_->request_commit(txn, Trigger::kUnmount);
+      if (const uint64_t asked = board_.figures_asked; asked != board_.figures_answered) {
+        board_.figures = figures();
+        board_.figures_answered = asked;
+        setup_.supervisor_bell.ring();
+      }
+    }
+  }
+
+  Figures figures() const {
+    const fuse::ServerStats served = server_->stats();
+    Figures figures{.newest = fs_->newest(),
+                    .disk_error = fs_->failure(),
+                    .engine = fs_->stats(),
+                    .parked_answers = served.parked_answers,
+                    .parked_writes = served.parked_writes};
+    for (size_t index = 0; index < std::min(served.requests.size(), figures.requests.size()); ++index) {
+      figures.requests[index].opcode.set(served.requests[index].opcode);
+      figures.requests[index].count = served.requests[index].count;
+    }
+    return figures;
+  }
+
+  const Setup& setup_;
+  Board& board_;
+  tracker::Untracked untracked_;
+  tracker::Tracking& tracking_ =
+      setup_.tracker != nullptr ? static_cast<tracker::Tracking&>(*setup_.tracker) : untracked_;
+  std::optional<fuse::Server> server_;
+  std::optional<gate::GateServer> gate_;
+  std::unique_ptr<FileSystem> fs_;
+  std::atomic<bool> opened_ = false;  // whether other threads may use fs_
+};
+
+}  // namespace
+
+void run_daemon(const Setup& setup) {
+  Daemon daemon(setup);
+  try {
+    daemon.run();
+  } catch (const std::exception& error) {
+    setup.board.phase = Phase::kFailed;
+    give_up(setup.board, error);
+  }
+  ::_exit(0);
+}
+
+void give_up(Board& board, const std::exception& reason) {
+  const auto* const failure = dynamic_cast<const Failure*>(&reason);
+  const ExitCode code = failure != nullptr ? failure->code() : ExitCode::kSystem;
+  board.failure.set(reason.what());
+  board.failure_code = code;
+  ::_exit(static_cast<int>(code));
+}
+
+}  // namespace xsync::daemon

@@ -1,0 +1,47 @@
+// What follows -o.
+#pragma once
+
+#include <sys/mount.h>
+
+#include <string>
+#include <vector>
+
+#include "bpf/tracker.h"
+#include "fsd/fs/options.h"
+
+namespace xsync::supervisor {
+
+enum class Mode {
+  kAuto,     // tracked if possible, and synchronous if not
+  kTracked,  // tracked, or not mounted at all
+  kSync,
+};
+
+struct MountOptions {
+  Mode mode = Mode::kAuto;
+  tracker::Options tracker;
+  bool eager = false;
+  uint64_t cache_bytes = OpenOptions().cache_bytes;
+  bool allow_other = false;
+  unsigned long flags = MS_NOSUID | MS_NODEV;  // as for mount(2)
+
+  bool read_only() const { return (flags & MS_RDONLY) != 0; }
+};
+
+// Each list has commas between its options. Later ones win. Throws a Failure with kUsage.
+MountOptions parse_mount_options(const std::vector<std::string>& lists);
+
+// The flags as words again, with commas between them: "ro,nosuid,nodev".
+std::string format_mount_flags(unsigned long flags);
+
+struct User {
+  std::string name;
+  uid_t uid;
+  gid_t gid;
+  std::string home;
+};
+
+// By name or by number. A number needs no account. Throws a Failure with kUsage.
+User find_user(const std::string& name);
+
+}  // namespace xsync::supervisor

@@ -1,0 +1,159 @@
+#include "fsd/supervisor/report.h"
+
+#include <json/value.h>
+#include <json/writer.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include <system_error>
+
+#include "fsd/base/text.h"
+
+namespace xsync::supervisor {
+namespace {
+
+constexpr size_t kRankedCauses = 20;
+constexpr size_t kMaxListedHolds = 4096;
+
+std::string one_line(const Json::Value& value) {
+  Json::StreamWriterBuilder builder;
+  builder["indentation"] = "";
+  return Json::writeString(builder, value);
+}
+
+Json::Value timing_json(const Timing& timing) {
+  Json::Value json;
+  json["count"] = timing.count;
+  json["total_ns"] = timing.total_ns;
+  json["max_ns"] = timing.max_ns;
+  return json;
+}
+
+Json::Value hold_json(const tracker::Hold& hold) {
+  Json::Value json;
+  json["pid"] = hold.pid;
+  json["program"] = printable(hold.program);
+  json["call"] = hold.call;
+  json["target"] = hold.target;
+  json["txn"] = raw(hold.txn);
+  json["wait_ns"] = hold.wait_ns;
+  return json;
+}
+
+const char* state_name(const Service& service, bool fresh) {
+  const daemon::Board& board = service.board;
+  if (board.abandoned) return "abandoned";
+  if (board.stop || !service.mount->connected()) return "closing";
+  if (board.phase != daemon::Phase::kServing) return board.announced ? "restarting" : "starting";
+  if (!fresh) return "unresponsive";
+  return board.figures.disk_error != 0 ? "disk_error" : "serving";
+}
+
+void add_settings(Json::Value& json, const Service& service) {
+  const tracker::Options& tracking = service.options.tracker;
+  json["store"] = printable(service.store);
+  json["mount_point"] = printable(service.mount_point);
+  json["read_only"] = service.options.read_only();
+  json["commit"] = service.options.eager ? "eager" : "lazy";
+  json["mode"] = service.tracker ? "tracked" : "sync";
+  json["sync_because"] = service.tracker ? Json::Value() : service.untracked_because;
+  if (!service.tracker) return;
+  json["packets"] = tracking.queue_packets ? "queue" : "hold";
+  json["deps"] = tracking.precision == tracker::Precision::kCausal ? "causal" : "shared";
+  json["members"] = tracking.members == tracker::Members::kOnTouch ? "touch"
+                    : tracking.members == tracker::Members::kAll   ? "all"
+                                                                   : std::to_string(tracking.member_uid);
+}
+
+void add_health(Json::Value& json, const Service& service, bool fresh) {
+  const daemon::Board& board = service.board;
+  json["state"] = state_name(service, fresh);
+  json["error"] = Json::Value();
+  if (fresh && board.figures.disk_error != 0) json["error"] = std::generic_category().message(board.figures.disk_error);
+  if (board.failure_code != ExitCode::kOk) json["error"] = board.failure.get();
+  json["drained"] = board.drained.load();
+  json["daemon_restarts"] = std::max<uint64_t>(board.daemons_started, 1) - 1;
+  for (const Role role : kRoles) {
+    const auto pid = role == Role::kSupervisor ? ::getpid() : service.roles.holder(role);
+    if (pid) json["processes"][std::string(name_of(role))] = *pid;
+  }
+  json["fuse_connections"].append(minor(service.mount->device_number()));
+  if (service.gate) json["fuse_connections"].append(minor(service.gate->device_number()));
+  json["log"] = Json::arrayValue;
+  for (const std::string& line : service.log.latest()) json["log"].append(line);
+}
+
+void add_engine(Json::Value& json, const daemon::Board& board) {
+  const EngineStats& engine = board.figures.engine;
+  const Txn durable = board.durable;
+  json["newest_txn"] = raw(std::max(board.figures.newest, durable));
+  json["durable_txn"] = raw(durable);
+  Json::Value& commits = json["commits"] = timing_json(engine.commits.whole);
+  for (size_t trigger = 0; trigger < kTriggerCount; ++trigger) {
+    commits["by_trigger"][std::string(kTriggerNames[trigger])] = engine.commits.by_trigger[trigger];
+  }
+  commits["write"] = timing_json(engine.commits.write);
+  commits["flush"] = timing_json(engine.commits.flush);
+  commits["failures"] = engine.commits.failures;
+  json["checkpoints"] = timing_json(engine.checkpoints);
+  json["checkpoints"]["error"] =
+      engine.checkpoint_failure != 0 ? std::generic_category().message(engine.checkpoint_failure) : Json::Value();
+  json["flushes"] = engine.flushes;
+  json["journal"]["size_bytes"] = engine.journal_bytes;
+  json["journal"]["used_bytes"] = engine.journal_used_bytes;
+  json["journal"]["written_bytes"] = engine.commits.journal_written_bytes;
+  json["journal"]["replayed_commits"] = engine.replayed_commits;
+  json["cache"]["used_bytes"] = engine.cache_used_bytes;
+  json["damage_reports"] = engine.damage_reports;
+}
+
+void add_requests(Json::Value& json, const daemon::Figures& figures) {
+  json["answers"]["parked"] = figures.parked_answers;
+  json["answers"]["throttled"] = figures.parked_writes;
+  json["requests"] = Json::objectValue;
+  for (const auto& [opcode, count] : figures.requests) {
+    if (count != 0) json["requests"][opcode.get()] = count;
+  }
+}
+
+void add_holds(Json::Value& json, const tracker::Tracker* tracker, const HoldRanking& ranking) {
+  const tracker::Counters counters = tracker != nullptr ? tracker->counters() : tracker::Counters{};
+  json["holds"] = timing_json({counters.holds, counters.hold_total_ns, counters.hold_max_ns});
+  json["answers"]["early"] = counters.early_answers;
+  json["answers"]["late"] = counters.late_answers;
+  Json::Value& held = json["held"] = Json::arrayValue;
+  for (const tracker::Hold& hold : tracker != nullptr ? tracker->current_holds() : std::vector<tracker::Hold>()) {
+    if (held.size() < kMaxListedHolds) held.append(hold_json(hold));
+  }
+  json["forced_by"] = Json::arrayValue;
+  for (const HoldRanking::Cause& cause : ranking.top(kRankedCauses)) {
+    Json::Value& row = json["forced_by"].append(Json::objectValue);
+    row["program"] = printable(cause.program);
+    row["call"] = cause.call;
+    row["target"] = cause.target;
+    row["commits"] = cause.commits;
+    row["holds"] = cause.holds;
+    row["wait_total_ns"] = cause.wait_total_ns;
+  }
+}
+
+}  // namespace
+
+std::string status_json(const Service& service, const HoldRanking& ranking, bool fresh) {
+  Json::Value json;
+  add_settings(json, service);
+  add_health(json, service, fresh);
+  add_engine(json, service.board);
+  json["cache"]["size_bytes"] = service.options.cache_bytes;
+  add_requests(json, service.board.figures);
+  add_holds(json, service.tracker.get(), ranking);
+  return one_line(json);
+}
+
+std::string trace_json(const tracker::Hold& hold, bool released) {
+  Json::Value json = hold_json(hold);
+  json["released"] = released;
+  return one_line(json);
+}
+
+}  // namespace xsync::supervisor

@@ -1,0 +1,50 @@
+// The four processes of a mount, and which of them are alive.
+//
+// Each holds a record lock on its own byte of a shared file. The kernel drops the lock when the process dies, and
+// names the holder to whoever asks. So no role is ever filled twice, and no stale pid is ever signalled.
+#pragma once
+
+#include <sys/types.h>
+
+#include <array>
+#include <optional>
+#include <string_view>
+
+#include "fsd/base/fd.h"
+
+namespace xsync::supervisor {
+
+enum class Role {
+  kSupervisor,  // starts the others, and answers the control socket
+  kStandby,     // waits to be the next supervisor
+  kKeeper,      // see fsd/gate/keeper.h
+  kDaemon,      // see fsd/daemon/daemon.h
+};
+inline constexpr std::array kRoles{Role::kSupervisor, Role::kStandby, Role::kKeeper, Role::kDaemon};
+
+std::string_view name_of(Role role);
+
+class Roles {
+ public:
+  Roles();
+
+  // Takes a role, and names the calling process after it. False if another process has it.
+  bool take(Role role) const;
+  // In the standby: waits until the supervisor dies, and takes its place.
+  void succeed_supervisor() const;
+
+  // The process that has a role, unless that is the caller.
+  std::optional<pid_t> holder(Role role) const;
+  // A pidfd for it, or none.
+  Fd watch(Role role) const;
+
+ private:
+  int lock(Role role, int command, short type) const;
+
+  Fd file_;
+};
+
+// Gives none if the process is gone.
+Fd open_pidfd(pid_t pid);
+
+}  // namespace xsync::supervisor

@@ -1,0 +1,291 @@
+#include "fsd/supervisor/supervisor.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/signalfd.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <system_error>
+
+#include "fsd/base/faults.h"
+#include "fsd/daemon/daemon.h"
+#include "fsd/gate/gate_server.h"
+#include "fsd/gate/keeper.h"
+#include "fsd/supervisor/front_desk.h"
+
+namespace xsync::supervisor {
+namespace {
+
+using daemon::Phase;
+
+// A process that keeps dying young is restarted at once this many times, and from then on after a delay.
+constexpr int kPromptRestarts = 5;
+constexpr std::chrono::seconds kRestartDelay{1};
+// How long the teardown waits for a killed process, which a hung disk can keep for ever, and for the gate to empty.
+constexpr int kTeardownPatienceMs = 3'000;
+
+// What a child of the supervisor is to become.
+struct Assignment {
+  Role role;
+  Fd ready;  // closed or written once the child has its role
+};
+
+// One of the processes that the supervisor watches. It need not be its child.
+struct Ward {
+  Role role;
+  Fd process;  // a pidfd
+  Clock::time_point started;
+  Clock::time_point not_before;
+  int young_deaths = 0;
+};
+
+bool readable_within(int fd, int timeout_ms) {
+  pollfd wait{fd, POLLIN, 0};
+  return ::poll(&wait, 1, timeout_ms) > 0;
+}
+
+// Every process keeps these blocked. Only the supervisor reads them, so a Ctrl-C or a shutdown is an orderly unmount.
+Fd take_stop_signals() {
+  sigset_t signals;
+  ::sigemptyset(&signals);
+  for (const int signal : {SIGTERM, SIGINT, SIGHUP, SIGQUIT}) ::sigaddset(&signals, signal);
+  ::sigprocmask(SIG_BLOCK, &signals, nullptr);
+  return Fd(must(::signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK), "watch for signals"));
+}
+
+class Supervisor {
+ public:
+  Supervisor(Service& service, const std::function<void()>& announce)
+      : service_(service), board_(service.board), announce_(announce), desk_(service) {}
+
+  // Returns an assignment in each child that it forks, and nothing once the mount is gone.
+  std::optional<Assignment> run() {
+    for (Ward& ward : wards_) ward.process = service_.roles.watch(ward.role);
+    for (;;) {
+      for (Ward& ward : wards_) notice_death(ward);
+      follow_daemon();
+      if (finished()) break;
+      for (Ward& ward : wards_) {
+        if (auto assignment = start_if_missing(ward)) return assignment;
+      }
+      sleep();
+      desk_.serve();
+    }
+    tear_down();
+    return std::nullopt;
+  }
+
+ private:
+  Ward& ward_for(Role role) { return wards_.at(static_cast<size_t>(role) - 1); }
+
+  bool wanted(const Ward& ward) const { return !ward.process && (ward.role != Role::kKeeper || service_.gate); }
+
+  void sleep() {
+    Waits waits{{{signals_.get(), POLLIN, 0}, {service_.supervisor_bell.fd(), POLLIN, 0}}};
+    for (const Ward& ward : wards_) {
+      waits.fds.push_back({ward.process.get(), POLLIN, 0});
+      if (wanted(ward)) waits.wake_by(ward.not_before);
+    }
+    desk_.add_waits(waits);
+    const int64_t left_ms = std::chrono::ceil<std::chrono::milliseconds>(waits.until - Clock::now()).count();
+    ::poll(waits.fds.data(), waits.fds.size(), left_ms > INT32_MAX ? -1 : std::max<int64_t>(left_ms, 0));
+
+    if (signalfd_siginfo signal{}; waits.fds[0].revents != 0 && ::read(signals_.get(), &signal, sizeof signal) > 0) {
+      board_.stop = true;
+      service_.daemon_bell.ring();
+    }
+    if (waits.fds[1].revents != 0) service_.supervisor_bell.wait(0);
+  }
+
+  void notice_death(Ward& ward) {
+    if (!ward.process || !readable_within(ward.process.get(), 0)) return;
+    siginfo_t death{};
+    ::waitid(P_PIDFD, ward.process.get(), &death, WEXITED | WNOHANG);
+    // A predecessor's child may have taken the role, after we looked and before ours could.
+    ward.process = service_.roles.watch(ward.role);
+    if (ward.process) return;
+    ward.young_deaths = Clock::now() - ward.started < kRestartDelay ? ward.young_deaths + 1 : 0;
+    const bool gave_up = ward.role == Role::kDaemon && board_.phase == Phase::kFailed;
+    if (gave_up || ward.young_deaths > kPromptRestarts) ward.not_before = Clock::now() + kRestartDelay;
+    if (ward.role == Role::kDaemon && board_.phase == Phase::kClosed) return;
+
+    const std::string how = death.si_code == CLD_KILLED || death.si_code == CLD_DUMPED
+                                ? fmt::format("the {} was killed by signal {}", name_of(ward.role), death.si_status)
+                                : fmt::format("the {} has died", name_of(ward.role));
+    if (!board_.announced && board_.failure_code == ExitCode::kOk) {
+      board_.failure.set(how + " while mounting");
+      board_.failure_code = ExitCode::kSystem;
+    }
+    if (board_.announced) log_once(gave_up ? "the daemon gave up: " + board_.failure.get() : how);
+    if (ward.role == Role::kDaemon && !gave_up) board_.phase = Phase::kOpening;
+    if (ward.role == Role::kDaemon && closing()) ++failed_closes_;
+  }
+
+  // A dead disk fails each new daemon in the same way.
+  void log_once(const std::string& line) {
+    if (std::exchange(last_logged_, line) != line) service_.log.write(line);
+  }
+
+  bool closing() const { return board_.stop || !service_.mount->connected(); }
+
+  void follow_daemon() {
+    if (board_.phase == Phase::kServing && ward_for(Role::kDaemon).process) {
+      last_logged_.clear();
+      board_.failure_code = ExitCode::kOk;
+      if (!board_.announced.exchange(true)) announce_();
+    }
+    if (closing() && !std::exchange(said_closing_, true)) {
+      service_.lock.mark_closing();
+      daemon::notify_service_manager("STOPPING=1");
+    }
+  }
+
+  bool finished() {
+    if (board_.abandoned || (!board_.announced && board_.failure_code != ExitCode::kOk)) return true;
+    if (ward_for(Role::kDaemon).process) return false;
+    if (board_.phase == Phase::kClosed) return true;
+    // The store will not close. Leaving it to recovery is safe only if it has all that was answered early.
+    return failed_closes_ > 1 && (!service_.tracker || service_.tracker->stop_early_answers() <= board_.durable);
+  }
+
+  std::optional<Assignment> start_if_missing(Ward& ward) {
+    if (!wanted(ward) || Clock::now() < ward.not_before) return std::nullopt;
+    // With no keeper there would be nowhere to hold the first output.
+    const bool keeper_failed = service_.gate && !service_.roles.holder(Role::kKeeper);
+    if (ward.role == Role::kDaemon && !board_.announced && keeper_failed) return std::nullopt;
+    if (ward.role == Role::kDaemon) board_.phase = Phase::kOpening;
+
+    std::array<int, 2> ends{-1, -1};
+    const pid_t pid = ::pipe2(ends.data(), O_CLOEXEC) < 0 ? -1 : ::fork();
+    const Fd ready(ends[0]);
+    Assignment assignment{ward.role, Fd(ends[1])};
+    if (pid == 0) return assignment;
+    if (pid < 0) {
+      log_once(fmt::format("cannot start a {}: {}", name_of(ward.role), std::generic_category().message(errno)));
+      ward.not_before = Clock::now() + kRestartDelay;
+      return std::nullopt;
+    }
+    ward.process = open_pidfd(pid);
+    ward.started = Clock::now();
+    assignment.ready.reset();
+    readable_within(ready.get(), kTeardownPatienceMs);
+    return std::nullopt;
+  }
+
+  void kill(Role role) {
+    const Fd process = std::move(ward_for(role).process);
+    if (!process) return;
+    ::syscall(SYS_pidfd_send_signal, process.get(), SIGKILL, nullptr, 0);
+    readable_within(process.get(), kTeardownPatienceMs);
+    siginfo_t death{};
+    ::waitid(P_PIDFD, process.get(), &death, WEXITED | WNOHANG);
+  }
+
+  // The order matters. A thread that is asleep at the gate delays every BPF detach on the machine, and closing the
+  // gate under it would let its output go.
+  void tear_down() {
+    kill(Role::kDaemon);
+    const bool ours_to_remove = service_.mount->connected() || board_.abandoned || !board_.announced;
+    if (service_.tracker) drain_gate();
+    kill(Role::kKeeper);
+    kill(Role::kStandby);
+    service_.listener.reset();
+    if (ours_to_remove) remove_mount();
+    service_.mount->disconnect();
+    service_.lock.release();
+  }
+
+  void remove_mount() {
+    if (const std::string why = service_.mount->remove(); !why.empty()) service_.log.write(why);
+  }
+
+  // Everything is durable by now, or given up.
+  void drain_gate() {
+    tracker::Tracker& tracker = *service_.tracker;
+    tracker.stop_early_answers();
+    if (board_.abandoned) tracker.abandon();
+    gate::GateServer server(service_.gate->device(), [](Txn) {});
+    server.open_up_to(Txn{UINT64_MAX});
+    for (int waited_ms = 0; waited_ms < kTeardownPatienceMs && !tracker.current_holds().empty(); ++waited_ms) {
+      if (board_.abandoned) tracker.abandon();
+      ::usleep(1000);
+    }
+  }
+
+  Service& service_;
+  daemon::Board& board_;
+  const std::function<void()>& announce_;
+  const Fd signals_ = take_stop_signals();
+  FrontDesk desk_;
+  // In the order of Role, which is the order to start them in.
+  std::array<Ward, 3> wards_{{{Role::kStandby}, {Role::kKeeper}, {Role::kDaemon}}};
+  int failed_closes_ = 0;
+  bool said_closing_ = false;
+  std::string last_logged_;
+};
+
+[[noreturn]] void become_daemon(Service& service) {
+  const bool restarted = service.board.daemons_started++ > 0;
+  const bool forget = restarted && fault_planted("restart_forgets_transactions");
+  daemon::run_daemon({
+      .store = service.store,
+      .open = {.read_only = service.options.read_only(),
+               .eager = service.options.eager,
+               .cache_bytes = service.options.cache_bytes,
+               .directory_fd = service.lock.directory(),
+               .shared_memory_fd = forget ? -1 : service.transactions.get()},
+      .server = {.device_fd = service.mount->device(),
+                 .state_fd = service.kernel_state.get(),
+                 .atime = (service.options.flags & (MS_NOATIME | MS_RDONLY)) == 0,
+                 .tracked = service.tracker != nullptr},
+      .tracker = service.tracker.get(),
+      .gate = service.gate ? &*service.gate : nullptr,
+      .board = service.board,
+      .daemon_bell = service.daemon_bell,
+      .supervisor_bell = service.supervisor_bell,
+      .log = service.log,
+  });
+}
+
+[[noreturn]] void become_keeper(Service& service, Fd ready) {
+  // If it is left alone, callers should get errors from the mount, and not wait for a daemon that cannot come.
+  service.mount->disconnect();
+  service.listener.reset();
+  service.lock.release();
+  gate::keep(*service.gate, *service.tracker, std::move(ready));
+}
+
+// Returns only in a standby that has become the supervisor.
+void take_up(Service& service, Assignment assignment) try {
+  if (!service.roles.take(assignment.role)) ::_exit(0);
+  if (assignment.role == Role::kKeeper) become_keeper(service, std::move(assignment.ready));
+  assignment.ready.reset();
+  if (assignment.role == Role::kDaemon) become_daemon(service);
+  service.roles.succeed_supervisor();
+  service.log.write("the supervisor has died, and the standby has taken over");
+} catch (const std::exception& error) {
+  daemon::give_up(service.board, error);
+}
+
+}  // namespace
+
+void supervise(Service& service, const std::function<void()>& announce) {
+  service.roles.take(Role::kSupervisor);
+  for (;;) {
+    // A child's copy of the Supervisor ends here, and closes the descriptors that were only the supervisor's.
+    std::optional<Assignment> assignment = Supervisor(service, announce).run();
+    if (!assignment) break;
+    take_up(service, std::move(*assignment));
+  }
+  const daemon::Board& board = service.board;
+  if (board.abandoned) throw Failure(ExitCode::kSystem, "the mount was abandoned");
+  if (board.phase != Phase::kClosed) {
+    throw Failure(board.failure_code != ExitCode::kOk ? board.failure_code.load() : ExitCode::kSystem,
+                  board.failure_code != ExitCode::kOk ? board.failure.get() : "the daemon died while unmounting");
+  }
+}
+
+}  // namespace xsync::supervisor
