@@ -3,6 +3,7 @@
 #include "tools/disk/command.h"
 #include "tools/home/home_command.h"
 #include "tools/mount/commands.h"
+#include "tools/powercut/command.h"
 #include "tools/run/run_command.h"
 
 int main(int argc, char** argv) {
@@ -15,6 +16,7 @@ int main(int argc, char** argv) {
         "  sudo umount ~/work");
     cli::add_mount_commands(root);
     home::add_home_command(root);
+    rig::add_powercut_commands(root);
     rig::add_disk_command(root);
   });
 }

@@ -173,7 +173,7 @@ FileServer::~FileServer() {
 }
 
 Fd FileServer::open_file() const {
-  const std::string path = fmt::format("/proc/self/fd/{}", mount_.get());
+  const std::string path = fmt::format("/proc/thread-self/fd/{}", mount_.get());
   return Fd(must(open(path.c_str(), O_RDWR | O_CLOEXEC), "open the disk's FUSE file"));
 }
 

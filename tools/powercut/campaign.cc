@@ -1,0 +1,100 @@
+#include "tools/powercut/campaign.h"
+
+#include <fmt/core.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <future>
+
+#include "fsd/base/failure.h"
+
+namespace xsync::rig {
+namespace {
+
+// What the threads share.
+class Tally {
+ public:
+  Tally(const std::vector<Cut>& plan, const CampaignOptions& options) : plan_(plan), options_(options) {}
+
+  std::optional<Cut> next_cut() {
+    const std::lock_guard lock(mutex_);
+    if (stopped_ || begun_ == plan_.size() || (begun_ > 0 && share_of_budget_spent() >= 1)) return std::nullopt;
+    return plan_[begun_++];
+  }
+
+  void add(Finding finding) {
+    const std::lock_guard lock(mutex_);
+    failures_ += finding.verdict == Verdict::kFine ? 0 : 1;
+    stopped_ = stopped_ || (failures_ > 0 && options_.stop_at_failure);
+    findings_.push_back(std::move(finding));
+  }
+
+  void stop() {
+    const std::lock_guard lock(mutex_);
+    stopped_ = true;
+  }
+
+  std::string progress_bar() {
+    constexpr size_t kWidth = 24;
+    const std::lock_guard lock(mutex_);
+    const auto done = static_cast<double>(findings_.size());
+    const double share = std::clamp(std::max(done / plan_.size(), share_of_budget_spent()), 0.0, 1.0);
+    return fmt::format("[{:<{}}] {} of {} images, {} failed, {:.1f} a second",
+                       std::string(static_cast<size_t>(share * kWidth), '#'), kWidth, findings_.size(), plan_.size(),
+                       failures_, done / Seconds(Clock::now() - start_).count());
+  }
+
+  std::vector<Finding> take_findings() { return std::move(findings_); }
+
+ private:
+  double share_of_budget_spent() const {
+    return options_.budget > Seconds() ? (Clock::now() - start_) / options_.budget : 0;
+  }
+
+  const std::vector<Cut>& plan_;
+  const CampaignOptions& options_;
+  const Clock::time_point start_ = Clock::now();
+  std::mutex mutex_;
+  size_t begun_ = 0;
+  size_t failures_ = 0;
+  bool stopped_ = false;
+  std::vector<Finding> findings_;
+};
+
+}  // namespace
+
+std::vector<Finding> run_campaign(const Experiment& experiment, const DiskHistory& history, const Site& site,
+                                  const std::vector<Cut>& plan, const CampaignOptions& options) {
+  Tally tally(plan, options);
+  const auto work = [&] {
+    try {
+      // So every image is mounted at the path at which the workload ran.
+      enter_private_mounts();
+      // Or another thread's fork could catch this one's probe of its device open, and make the next mount fail.
+      must(unshare(CLONE_FILES), "give a thread descriptors of its own");
+      Examiner examiner(experiment, history, site, options.patience);
+      while (const std::optional<Cut> cut = tally.next_cut()) tally.add(examiner.examine(*cut));
+    } catch (...) {
+      tally.stop();
+      throw;
+    }
+  };
+  std::vector<std::future<void>> workers(std::min<size_t>(options.jobs, plan.size()));
+  for (auto& worker : workers) worker = std::async(std::launch::async, work);
+
+  const bool show_progress = isatty(STDERR_FILENO) != 0;
+  for (const auto& worker : workers) {
+    while (worker.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) {
+      if (show_progress) fmt::print(stderr, "\r{}\033[K", tally.progress_bar());
+    }
+  }
+  if (show_progress) fmt::print(stderr, "\r\033[K");
+  for (auto& worker : workers) worker.get();
+
+  std::vector<Finding> findings = tally.take_findings();
+  std::ranges::sort(findings, {}, &Finding::cut);
+  return findings;
+}
+
+}  // namespace xsync::rig

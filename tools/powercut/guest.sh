@@ -1,0 +1,185 @@
+#!/bin/bash
+# usage: guest.sh [OPTION]... [--] COMMAND...
+#
+# Boots Debian's kernel in QEMU, runs COMMAND there as root, and exits with its status. The guest sees this machine's
+# files under an overlay in its own memory, so it can run any program here and can change nothing. COMMAND starts in
+# the current directory, and its terminal is our standard output. The guest is then switched off without a sync.
+#
+#   -k VERSION  6.12 (the default) or 6.1; fetched with apt on first use, and kept in /var/cache/xsync/guest
+#   -d FILE     a disk: /dev/vda, then /dev/vdb, and so on
+#   -s DIR      a directory that the guest may write to, at the same path
+#   -n OPTIONS  a network card at 10.0.2.15, which reaches only what these options of QEMU's `-netdev user` forward
+#   -m MIB      memory (1024)
+#   -c COUNT    processors (1)
+#   -l FILE     where to write the kernel's console
+#   -q WORD     a word for QEMU's command line
+#   -i          run COMMAND as process 1, as for systemd; the exit status is then 0 if the guest powers off
+#   -p          only fetch the kernel
+set -euo pipefail
+readonly cache=/var/cache/xsync/guest virtiofsd=/usr/lib/qemu/virtiofsd
+readonly work=$cache/work
+
+die() {
+  echo "guest: $2" >&2
+  exit "$1"
+}
+
+fetch_kernel() {
+  local meta package download=$cache/download
+  case $version in
+    6.1) meta=linux-image-cloud-amd64 ;;
+    6.12) meta=linux-image-6.12-cloud-amd64 ;;
+    *) die 2 "there is no kernel '$version': say 6.1 or 6.12" ;;
+  esac
+  [[ ! -d $kernel ]] || return 0
+  package=$(apt-cache depends "$meta" 2>/dev/null | sed -n 's/^ *Depends: //p') || true
+  [[ -n $package ]] || die 4 "apt does not know $meta: run apt-get update"
+  rm -rf "$download" && mkdir "$download"
+  (cd "$download" && apt-get -qq -o APT::Sandbox::User=root download "$package") || die 4 "cannot download $package"
+  dpkg -x "$download"/*.deb "$download/tree"
+  mv "$download"/tree/boot/vmlinuz-* "$download/tree/vmlinuz"
+  find "$download/tree" -name '*.ko.xz' -exec xz -d {} +
+  busybox depmod -b "$download/tree" "${package#linux-image-}"
+  mv "$download/tree" "$kernel"
+  rm -rf "$download"
+}
+
+# Builds, in this mount namespace, the tree that the guest is served: read-only but for the shared directories.
+export_files() {
+  local target
+  mkdir "$work/root" "$work/control"
+  mount --bind -o ro / "$work/root"
+  while read -r target; do
+    case $target/ in
+      // | /proc/* | /sys/* | /dev/* | /run/* | "$work"/*) ;;
+      *) mount --bind -o ro "$target" "$work/root$target" 2>/dev/null || true ;;
+    esac
+  done < <(findmnt --list --noheadings --output TARGET --types ext4,xfs,btrfs,zfs,f2fs,overlay,tmpfs)
+  for target in "${shares[@]}"; do mount --bind "$target" "$work/root$target"; done
+  mount --bind "$work/control" "$work/root$work"
+}
+
+# The second stage of the guest's boot, on the overlay.
+write_command() {
+  echo "export HOME=/root LANG=C.UTF-8 PATH=${PATH@Q}"
+  echo "cd ${PWD@Q}"
+  if $as_init; then
+    echo "exec ${*@Q} >/dev/ttyS1 2>&1"
+    return
+  fi
+  echo "exec 3<>/dev/ttyS1; stty raw -echo <&3"
+  echo "setsid --wait ${*@Q} </dev/null >&3 2>&3 3>&-; status=\$?"
+  echo "stty raw <&3 # waits until all output has left"
+  echo "echo \$status >/run/guest/status; busybox poweroff -f -n"
+}
+
+write_init() {
+  cat <<EOF
+#!/bin/busybox sh
+set -e
+/bin/busybox --install -s /bin
+mkdir -p /proc /host /memory /new
+mount -t proc proc /proc
+for module in ${boot_modules[*]}; do insmod /\$module; done
+mount -t virtiofs host /host
+mount -t tmpfs memory /memory
+mkdir /memory/upper /memory/work
+mount -t overlay -o lowerdir=/host,upperdir=/memory/upper,workdir=/memory/work root /new
+mount -t devtmpfs dev /new/dev
+mount -t sysfs sys /new/sys
+mount -t tmpfs -o mode=755 run /new/run
+mkdir -p /new/dev/pts /new/dev/shm /new/run/guest
+mount -t devpts pts /new/dev/pts
+mount -t tmpfs shm /new/dev/shm
+ln -s /proc/self/fd /new/dev/fd
+ln -s fd/0 /new/dev/stdin; ln -s fd/1 /new/dev/stdout; ln -s fd/2 /new/dev/stderr
+mount --bind /host$work /new/run/guest
+for share in ${shares[*]@Q}; do mount --bind "/host\$share" "/new\$share"; done
+chroot /new /bin/busybox sh -c 'mkdir -p /lib/modules; ln -sfn $kernel/lib/modules/* /lib/modules/
+  [ -e /sbin/modprobe ] || ln -s /bin/busybox /sbin/modprobe'
+ip link set lo up
+if ip link set eth0 up 2>/dev/null; then ip address add 10.0.2.15/24 dev eth0; fi
+mount --move /proc /new/proc
+exec switch_root /new /bin/bash /run/guest/command
+EOF
+}
+
+make_initramfs() {
+  local module file
+  mkdir -p "$work/initramfs/bin"
+  cp "$(command -v busybox)" "$work/initramfs/bin"
+  # In the order of their dependencies. Those that have no file are built in.
+  boot_modules=()
+  for module in virtio_ring virtio virtio_pci_legacy_dev virtio_pci_modern_dev virtio_pci virtio_blk failover \
+    net_failover virtio_net fuse virtiofs overlay loop; do
+    file=$(find "$kernel/lib/modules" -name "$module.ko")
+    [[ -z $file ]] || { cp "$file" "$work/initramfs" && boot_modules+=("$module.ko"); }
+  done
+  write_init >"$work/initramfs/init"
+  chmod +x "$work/initramfs/init"
+  (cd "$work/initramfs" && find . | busybox cpio -o -H newc >"$work/initramfs.cpio" 2>/dev/null)
+}
+
+boot() {
+  setpriv --pdeathsig KILL "$virtiofsd" --socket-path="$work/files" -o source="$work/root" -o sandbox=chroot \
+    -o cache=auto,timeout=60,xattr --rlimit-nofile=0 2>"$work/files.log" &
+  until [[ -S $work/files ]]; do
+    kill -0 $! 2>/dev/null || die 3 "virtiofsd did not start: $(<"$work/files.log")"
+    sleep 0.02
+  done
+  setpriv --pdeathsig KILL qemu-system-x86_64 -accel tcg -cpu max,la57=off -smp "$processors" -m "$memory_mib" \
+    -nodefaults -display none -no-reboot \
+    -object "memory-backend-memfd,id=memory,size=${memory_mib}M,share=on" -numa node,memdev=memory \
+    -chardev "socket,id=files,path=$work/files" -device vhost-user-fs-pci,chardev=files,tag=host \
+    -serial "file:$console" -chardev stdio,id=terminal,signal=off -serial chardev:terminal \
+    -kernel "$kernel/vmlinuz" -initrd "$work/initramfs.cpio" \
+    -append "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests" \
+    "${qemu_words[@]}" </dev/null || die 3 "QEMU failed"
+}
+
+given=("$@")
+version=6.12 memory_mib=1024 processors=1 console=$work/console as_init=false only_fetch=false
+shares=() qemu_words=()
+while getopts k:d:s:n:m:c:l:q:ip option; do
+  case $option in
+    k) version=$OPTARG ;;
+    d) qemu_words+=(-drive "file=${OPTARG//,/,,},format=raw,if=virtio,cache=none,werror=report,rerror=report") ;;
+    s) shares+=("$(realpath -e "$OPTARG")") ;;
+    n) qemu_words+=(-netdev "user,id=net,restrict=on,$OPTARG" -device "virtio-net-pci,netdev=net,romfile=") ;;
+    m) memory_mib=$OPTARG ;;
+    c) processors=$OPTARG ;;
+    l) console=$OPTARG ;;
+    q) qemu_words+=("$OPTARG") ;;
+    i) as_init=true ;;
+    p) only_fetch=true ;;
+    *) exit 2 ;;
+  esac
+done
+shift $((OPTIND - 1))
+readonly kernel=$cache/$version
+[[ $# != 0 ]] || $only_fetch || die 2 "usage: $0 [OPTION]... [--] COMMAND..."
+[[ $EUID == 0 ]] || die 4 "sharing files with a guest needs root: run it with sudo"
+if ! command -v qemu-system-x86_64 >/dev/null || [[ ! -x $virtiofsd ]] || ! command -v busybox >/dev/null ||
+  ldd "$(command -v busybox)" &>/dev/null; then
+  die 4 "a tool is missing: run apt-get install qemu-system-x86 busybox-static xz-utils"
+fi
+
+if [[ ! -v XSYNC_GUEST_UNSHARED ]]; then
+  mkdir -p "$work"
+  {
+    flock 9
+    fetch_kernel
+  } 9>"$cache/lock"
+  $only_fetch || XSYNC_GUEST_UNSHARED=1 exec unshare --mount bash "$0" "${given[@]}"
+  exit 0
+fi
+ulimit -n "$(ulimit -Hn)" # virtiofsd keeps a descriptor for each file that the guest knows
+mount -t tmpfs xsync-guest "$work"
+export_files
+write_command "$@" >"$work/control/command"
+make_initramfs
+boot
+if $as_init; then exit 0; fi
+[[ -s $work/control/status ]] || die 3 "the guest stopped before the command ended. Its console:
+$(tail -n 20 "$console")"
+exit "$(<"$work/control/status")"

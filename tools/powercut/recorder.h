@@ -1,0 +1,20 @@
+// Runs an experiment's workload once, on a disk that records.
+#pragma once
+
+#include "tools/powercut/experiment.h"
+#include "tools/powercut/site.h"
+
+namespace xsync::rig {
+
+struct RecordOptions {
+  uint64_t disk_bytes;
+  Seconds flush_time;
+  Seconds patience;           // for each command
+  uint64_t kill_after_lines;  // of output, in a guest; with 0 it is killed when the workload ends
+};
+
+// Returns what the mount command said, which is how xsync tells of a weaker mode. Throws if any command fails.
+std::string record(const Experiment& experiment, const RecordOptions& options, const Site& site,
+                   const std::string& path);
+
+}  // namespace xsync::rig

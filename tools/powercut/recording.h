@@ -1,0 +1,93 @@
+// The timeline of one run, and its file. docs/powercut.md gives the format.
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "fsd/base/fd.h"
+#include "tools/powercut/experiment.h"
+
+struct XXH3_state_s;
+
+namespace xsync::rig {
+
+// The numbers are in the file.
+enum class EventKind : uint64_t {
+  kWrite = 1,
+  kZero = 2,
+  kFlush = 3,   // at its end: all writes before it are durable
+  kOutput = 4,  // `offset` is the Channel
+  kStart = 5,   // the workload starts; no cut lies before this
+  kExit = 6,    // the workload has ended
+  kEnd = 7,     // `offset` is the checksum of the file so far
+};
+
+enum class Channel : uint64_t { kTerminal = 0, kTcp = 1, kUdp = 2 };
+
+struct Event {
+  EventKind kind;
+  uint64_t time_ns = 0;
+  uint64_t offset = 0;
+  uint64_t length = 0;
+  std::string_view bytes;  // of a write or an output
+
+  bool changes_disk() const { return kind == EventKind::kWrite || kind == EventKind::kZero; }
+};
+
+using Events = std::span<const Event>;
+
+// All that the observer had received by the end of `events`.
+std::string output_of(Events events);
+
+// Any thread may append, and the order of the calls is the order of the timeline.
+class RecordingWriter {
+ public:
+  RecordingWriter(const std::string& path, const Experiment& experiment, uint64_t disk_bytes);
+
+  // Never fails, because the disk that calls it must go on working. A failure is kept for check().
+  void append(EventKind kind, uint64_t offset = 0, uint64_t length = 0, std::string_view bytes = {});
+  // Throws if the file could not be written.
+  void check() const;
+  // Seals the file. What is appended afterwards is dropped.
+  void finish();
+
+  int descriptor() const { return file_.get(); }
+
+ private:
+  void put(std::string_view bytes);
+  void put_event(EventKind kind, uint64_t offset, uint64_t length, std::string_view bytes);
+
+  const std::string path_;
+  const std::chrono::steady_clock::time_point origin_ = std::chrono::steady_clock::now();
+  Fd file_;
+  mutable std::mutex mutex_;
+  std::shared_ptr<XXH3_state_s> checksum_;
+  int error_ = 0;
+  bool finished_ = false;
+};
+
+class Recording {
+ public:
+  // Throws if the file is not a whole recording in a version that this program knows.
+  explicit Recording(const std::string& path);
+
+  const Experiment& experiment() const { return experiment_; }
+  uint64_t disk_bytes() const { return disk_bytes_; }
+  Events events() const { return events_; }
+  // The index of the kStart event.
+  size_t start() const { return start_; }
+
+ private:
+  void parse(std::string_view file);
+
+  std::shared_ptr<void> mapping_;
+  Experiment experiment_;
+  uint64_t disk_bytes_ = 0;
+  std::vector<Event> events_;
+  size_t start_ = 0;
+};
+
+}  // namespace xsync::rig
