@@ -8,7 +8,6 @@
 #include <cstring>
 #include <mutex>
 
-#include "fsd/base/faults.h"
 #include "fsd/disk/checksum.h"
 
 namespace xsync {
@@ -16,7 +15,7 @@ namespace xsync {
 struct SqliteVfs::State {
   Disk& disk;
   bool read_only;
-  bool skips_flush = fault_planted("reuse_journal_early");
+  bool skips_flush;
   std::string name;
   sqlite3_vfs vfs{};
 
@@ -204,7 +203,7 @@ int vfs_open(sqlite3_vfs* vfs, const char* name, sqlite3_file* base, int flags, 
 
 }  // namespace
 
-SqliteVfs::SqliteVfs(Disk& disk, bool read_only) : state_(new State{disk, read_only}) {
+SqliteVfs::SqliteVfs(Disk& disk, bool read_only, bool skips_flush) : state_(new State{disk, read_only, skips_flush}) {
   state_->name = fmt::format("xsync-{}", static_cast<void*>(this));
   // Randomness, sleep and the time come from the default.
   sqlite3_vfs& vfs = state_->vfs = *sqlite3_vfs_find(nullptr);

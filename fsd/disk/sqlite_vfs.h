@@ -18,7 +18,8 @@ class SqliteVfs {
  public:
   struct State;
 
-  SqliteVfs(Disk& disk, bool read_only);
+  // `skips_flush` is a planted fault.
+  SqliteVfs(Disk& disk, bool read_only, bool skips_flush = false);
   // Every connection must be closed first.
   ~SqliteVfs();
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <ctime>
 
+#include "fsd/base/faults.h"
 #include "fsd/base/text.h"
 
 namespace xsync {
@@ -47,7 +48,7 @@ Engine::Engine(Disk& disk, std::unique_ptr<Disk> owned_disk, OpenOptions options
     : options_(with_defaults(std::move(options))),
       owned_disk_(std::move(owned_disk)),
       disk_(with_known_format(disk)),
-      vfs_(disk, options_.read_only),
+      vfs_(disk, options_.read_only, fault_planted("reuse_journal_early")),
       store_(disk, vfs_, connection_share(options_.cache_bytes)),
       state_at_open_(read_store_state(disk, store_)),
       image_(options_.shared_memory_fd, state_at_open_),

@@ -10,19 +10,9 @@
 
 #include "fsd/disk/sim_disk.h"
 #include "fsd/fs/file_system.h"
+#include "tests/unit/fs/pattern.h"
 
 namespace xsync {
-
-// Bytes that differ from block to block, and from seed to seed.
-inline std::string pattern(size_t length, uint64_t seed) {
-  std::string bytes(length + sizeof seed, '\0');
-  for (size_t i = 0; i < length; i += sizeof seed) {
-    seed = seed * 6364136223846793005 + 1442695040888963407;
-    __builtin_memcpy(&bytes[i], &seed, sizeof seed);
-  }
-  bytes.resize(length);
-  return bytes;
-}
 
 class SimStore : public ::testing::Test {
  protected:
