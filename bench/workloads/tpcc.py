@@ -15,6 +15,19 @@ from workload import DOWNLOADS, Figures, Settings, Target, Workload
 DRIVER = DOWNLOADS / "go-tpc"
 CLIENT_COUNTS = (1, 2, 4, 8, 20, 32)
 
+# The four conditions that TPC-C requires to be shown, each as the rows that break it. go-tpc's own check takes minutes.
+_CONSISTENCY = {
+    1: "warehouse WHERE w_ytd <> (SELECT SUM(d_ytd) FROM district WHERE d_w_id = w_id)",
+    2: """district
+        WHERE d_next_o_id - 1 <> (SELECT MAX(o_id) FROM orders WHERE o_w_id = d_w_id AND o_d_id = d_id)
+        OR d_next_o_id - 1 <> (SELECT MAX(no_o_id) FROM new_order WHERE no_w_id = d_w_id AND no_d_id = d_id)""",
+    3: """(SELECT 1 FROM new_order GROUP BY no_w_id, no_d_id
+        HAVING MAX(no_o_id) - MIN(no_o_id) + 1 <> COUNT(*)) AS gaps""",
+    4: """district
+        WHERE (SELECT SUM(o_ol_cnt) FROM orders WHERE o_w_id = d_w_id AND o_d_id = d_id)
+        <> (SELECT COUNT(*) FROM order_line WHERE ol_w_id = d_w_id AND ol_d_id = d_id)""",
+}
+
 
 def _fetch_driver() -> None:
     if DRIVER.exists():
@@ -111,17 +124,17 @@ def _tpcc(place: Place, settings: Settings) -> Figures:
             figures[f"{clients} at once, tpmC"] = float(rate[1])
             figures[f"{clients} at once, median ms"] = float(waits[1])
             figures[f"{clients} at once, p99 ms"] = float(waits[2])
-        checked = output_of(_driver(settings, port, "check"))
-        if "failed" in checked or "Finished" not in checked:
-            raise BenchError(f"TPC-C's consistency conditions do not hold:\n{checked[-2000:]}")
+        for condition, breaches in _CONSISTENCY.items():
+            if (count := int(_sql(port, f"USE tpcc; SELECT COUNT(*) FROM {breaches}"))) != 0:
+                raise BenchError(f"{count} rows break TPC-C's consistency condition {condition}")
     return figures
 
 
 TPCC = Workload(
     name="tpcc",
     title="TPC-C on MariaDB",
-    method="go-tpc with no think time, on 2 warehouses, for 4 s at each number of clients after a warm-up; then the "
-    "consistency conditions are checked. Waits are those of New-Order. The server has its default durable settings, "
+    method="go-tpc with no think time, on 2 warehouses, for 4 s at each number of clients after a warm-up; then "
+    "consistency conditions 1 to 4 are checked. Waits are those of New-Order. The server has its default durable settings, "
     "no binary log, a buffer pool of 1 GiB, `innodb_log_file_buffering=ON` and `innodb_use_native_aio=OFF`. The "
     "client is a member in the `xsync` column and outside in the last. These are not audited TPC results.",
     measure=_tpcc,
