@@ -43,6 +43,10 @@ class Tracking {
 
   // The dependency of the process that made this request, or Txn{0} if it has none.
   virtual Txn dependency_of(uint64_t unique) = 0;
+
+  // False if processes that cannot be held share the kernel's caches with those that get early answers. The adapter
+  // then makes every access to an inode whose last change is not durable come to the daemon. It never changes.
+  virtual bool holds_every_reader() const { return true; }
 };
 
 // No tracker: a change, and any answer that shows one, leaves once it is durable, as on a synchronous mount.

@@ -24,7 +24,7 @@ uint32_t without_set_id_bits(uint32_t mode) { return mode & ~((mode & S_IXGRP) !
 void reply_attr(fuse_req_t req, const Result<Attr>& attr) {
   if (!attr) return reply_status(req, Errno{attr.error()});
   const struct stat status = to_stat(*attr);
-  fuse_reply_attr(req, &status, kCacheSeconds);
+  fuse_reply_attr(req, &status, attr_cache_seconds(context_of(req), attr->ino));
 }
 
 void on_getattr(fuse_req_t req, fuse_ino_t ino, fuse_file_info* /*file*/) {

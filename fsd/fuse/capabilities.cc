@@ -16,11 +16,11 @@ uint64_t offered_flags(const fuse_init_in& offer) {
 // Left out on purpose:
 //   WRITEBACK_CACHE, PASSTHROUGH  hide who wrote, and in what order.
 //   ATOMIC_O_TRUNC                would put the truncation in OPEN, which is never sent.
-//   AUTO_INVAL_DATA               costs a GETATTR a read. Every change passes through the kernel's cache anyway.
+//   AUTO_INVAL_DATA               drops a file's cached pages after each change, so it is taken only for `check_reads`.
 //   ASYNC_DIO                     would send a direct write as a background request, which is answered late.
 //   CACHE_SYMLINKS                would hide from the tracker that a path leaves the mount.
 //   POSIX_LOCKS, FLOCK_LOCKS      the kernel's own locks cost no request, and outlive the daemon.
-fuse_init_out negotiate(const fuse_init_in& offer) {
+fuse_init_out negotiate(const fuse_init_in& offer, bool check_reads) {
   constexpr uint32_t kNeeded = FUSE_NO_OPEN_SUPPORT | FUSE_NO_OPENDIR_SUPPORT |  // opening costs no request
                                FUSE_POSIX_ACL |                                  // the kernel enforces ACLs
                                FUSE_DONT_MASK |                                  // a default ACL overrides the umask
@@ -40,6 +40,7 @@ fuse_init_out negotiate(const fuse_init_in& offer) {
   answer.major = FUSE_KERNEL_VERSION;
   answer.minor = std::min(offer.minor, kMinor);
   answer.flags = kNeeded | (offer.flags & kWanted);
+  if (check_reads) answer.flags |= FUSE_AUTO_INVAL_DATA;
   answer.max_readahead = offer.max_readahead;
   answer.max_write = kMaxWriteBytes;
   answer.max_pages = static_cast<uint16_t>(kMaxWriteBytes / getpagesize());

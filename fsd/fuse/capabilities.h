@@ -10,8 +10,9 @@ namespace xsync::fuse {
 // All 64 bits of what the kernel offers.
 uint64_t offered_flags(const fuse_init_in& offer);
 
-// Throws a Failure if the kernel lacks something that the adapter needs.
-fuse_init_out negotiate(const fuse_init_in& offer);
+// With `check_reads` the kernel refreshes stale attributes before each read and listing. Throws a Failure if it lacks
+// something that the adapter needs.
+fuse_init_out negotiate(const fuse_init_in& offer, bool check_reads);
 
 // Whether a write that bypasses the page cache drops the pages that a reader cached while it was in flight.
 bool uncached_writes_are_coherent(const fuse_init_in& offer);

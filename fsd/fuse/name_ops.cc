@@ -10,20 +10,19 @@
 namespace xsync::fuse {
 namespace {
 
-fuse_entry_param to_entry(const Attr& attr) {
-  return {.ino = raw(attr.ino), .attr = to_stat(attr), .attr_timeout = kCacheSeconds, .entry_timeout = kCacheSeconds};
-}
-
-// Call for each inode that an answer gives the kernel a reference to.
-void hand_over(Context& context, Ino ino) {
-  context.known.add(ino);
-  context.outbox.note_shown(ino);
+// The entry that gives the kernel a reference to the inode.
+fuse_entry_param hand_over(Context& context, const Attr& attr) {
+  context.known.add(attr.ino);
+  context.outbox.note_shown(attr.ino);
+  return {.ino = raw(attr.ino),
+          .attr = to_stat(attr),
+          .attr_timeout = attr_cache_seconds(context, attr.ino),
+          .entry_timeout = kCacheSeconds};
 }
 
 void reply_entry(fuse_req_t req, const Result<Attr>& attr) {
   if (!attr) return reply_status(req, Errno{attr.error()});
-  hand_over(context_of(req), attr->ino);
-  const fuse_entry_param entry = to_entry(*attr);
+  const fuse_entry_param entry = hand_over(context_of(req), *attr);
   fuse_reply_entry(req, &entry);
 }
 
@@ -97,8 +96,7 @@ void on_create(fuse_req_t req, fuse_ino_t parent, const char* name, mode_t mode,
   const Result<Attr> attr =
       make(req, Ino{parent}, named ? std::optional<std::string_view>(name) : std::nullopt, {.mode = mode});
   if (!attr) return reply_status(req, Errno{attr.error()});
-  hand_over(context, attr->ino);
-  fuse_entry_param entry = to_entry(*attr);
+  fuse_entry_param entry = hand_over(context, *attr);
   // The kernel takes one link away from a new O_TMPFILE, and warns if there is none to take.
   entry.attr.st_nlink = 1;
   file->keep_cache = 1;
@@ -163,10 +161,7 @@ size_t add_entry_with_attributes(fuse_req_t req, const DirEntry& entry, const ch
   full.attr.st_mode = entry.type;
   if (entry.name != "." && entry.name != "..") {
     Context& context = context_of(req);
-    if (const Result<Attr> attr = context.fs.getattr(entry.ino)) {
-      full = to_entry(*attr);
-      hand_over(context, entry.ino);
-    }
+    if (const Result<Attr> attr = context.fs.getattr(entry.ino)) full = hand_over(context, *attr);
   }
   return fuse_add_direntry_plus(req, room.data(), room.size(), name, &full, static_cast<off_t>(entry.next_offset));
 }

@@ -59,6 +59,10 @@ Result<std::optional<Acl>> read_acl(FileSystem& fs, Ino ino, std::string_view na
 // Clears the set-uid and set-gid bits, as an unprivileged change to a file's data must.
 Status drop_set_id_bits(Context& context, Ino ino);
 
+inline double attr_cache_seconds(const Context& context, Ino ino) {
+  return context.outbox.may_cache(ino) ? kCacheSeconds : 0;
+}
+
 inline void note_access(Context& context, Ino ino) {
   if (context.options.atime) context.fs.accessed(ino);
 }

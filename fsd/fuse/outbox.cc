@@ -18,6 +18,7 @@ Outbox::Outbox(Device& device, Backlog& backlog, tracker::Tracking& tracking, Fi
       backlog_(backlog),
       tracking_(tracking),
       fs_(fs),
+      holds_every_reader_(tracking.holds_every_reader()),
       fault_answer_early_(fault_planted("answer_before_commit")),
       fault_show_undurable_(fault_planted("show_before_commit")) {}
 
@@ -72,6 +73,7 @@ void Outbox::deliver(std::span<const iovec> answer) {
   const bool succeeded = static_cast<const fuse_out_header*>(answer[0].iov_base)->error == 0;
   const Txn txn = release_point(succeeded);
   if (txn <= fs_.durable() || fault_answer_early_) {
+    if (!holds_every_reader_) expire_changed_inodes();
     send(request_->header().unique, answer);
     return;
   }
@@ -86,6 +88,12 @@ void Outbox::deliver(int error, std::string_view payload) {
                                .error = -error,
                                .unique = request_->header().unique};
   deliver(std::array{piece(bytes_of(header)), piece(payload)});
+}
+
+// A path walk then asks about each changed directory, and that answer can be parked.
+void Outbox::expire_changed_inodes() {
+  if (request_->opcode() == FUSE_WRITE) return;  // the kernel expires the size and the times itself
+  for (const Ino ino : changed_) device_.expire_attributes(ino);
 }
 
 void Outbox::park(Txn txn, std::span<const iovec> answer, bool succeeded) {

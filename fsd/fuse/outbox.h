@@ -35,6 +35,9 @@ class Outbox {
   void note_leaving_link() { leaving_link_ = true; }
   void await(Txn txn) { awaited_ = txn; }
 
+  // Whether the kernel may cache the inode's attributes, and so let anyone use the inode without asking.
+  bool may_cache(Ino ino) const { return holds_every_reader_ || stamps_[stamp_index(ino)] <= fs_.durable(); }
+
   // Takes the answer to the current request: a fuse_out_header, then the rest.
   void deliver(std::span<const iovec> answer);
   void deliver(int error, std::string_view payload = {});
@@ -57,12 +60,15 @@ class Outbox {
   void park(Txn txn, std::span<const iovec> answer, bool succeeded);
   void send(uint64_t unique, std::span<const iovec> answer);
   void send_error(uint64_t unique, int error);
-  Txn& stamp(Ino ino) { return stamps_[raw(ino) % stamps_.size()]; }
+  void expire_changed_inodes();
+  size_t stamp_index(Ino ino) const { return raw(ino) % stamps_.size(); }
+  Txn& stamp(Ino ino) { return stamps_[stamp_index(ino)]; }
 
   Device& device_;
   Backlog& backlog_;
   tracker::Tracking& tracking_;
   FileSystem& fs_;
+  const bool holds_every_reader_;
   const bool fault_answer_early_;
   const bool fault_show_undurable_;
 

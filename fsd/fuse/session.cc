@@ -96,7 +96,7 @@ void Session::dispatch(const Message& request) {
 
 void Session::answer_init(const Message& request) {
   const auto offer = request.arguments<fuse_init_in>();
-  const fuse_init_out answer = negotiate(offer);
+  const fuse_init_out answer = negotiate(offer, !context_.tracking.holds_every_reader());
   state_.save_offer(offer);
   if (!initialized_) initialize_library(offer);
   context_.outbox.deliver(0, bytes_of(answer));
