@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <bit>
 
-#include "fsd/base/faults.h"
-
 namespace xsync::fuse {
 namespace {
 
@@ -42,7 +40,7 @@ bool add_count(std::span<std::atomic<uint64_t>> slots, uint64_t key, uint64_t co
 
 KnownInodes::KnownInodes(const SharedState& state) : state_(state), mapping_(nullptr, SharedState::Unmap{0}) {
   const uint32_t log2 = state.header().known_inodes_log2;
-  if (log2 == 0 || fault_planted("restart_loses_lookup_counts")) {
+  if (log2 == 0) {
     resize(kFirstLog2);
     return;
   }

@@ -1,0 +1,23 @@
+import pytest
+
+from harness.disk import Disk
+
+
+@pytest.fixture
+def disk(tmp_path):
+    with Disk(size_mib=1024) as made:
+        made.make_ext4()
+        made.mount(tmp_path / "disk")
+        yield made
+
+
+@pytest.fixture
+def mount_on_disk(disk, make_mount):
+    """Makes a mount whose store is on `disk`, which the test may stall, fail or cut."""
+
+    def make(options, faults=()):
+        return make_mount(options, faults, store=disk.directory / "store")
+
+    yield make
+    disk.heal()
+    disk.resume()
