@@ -1,0 +1,1 @@
+xsync_unit_test(powercut_test SOURCES crash_image_test.cc LIBRARIES xsync_crash_images)
