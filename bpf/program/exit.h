@@ -8,8 +8,9 @@
 #include "bpf/program/paths.h"
 
 // Joins the current process if the object has told it something. One that cannot join leaves the channel outside.
+// A private /tmp recruits nobody: it may belong to the members of another mount.
 VERIFIED_APART int outsider_receives(const struct object* object NONNULL, bool consumes) {
-  const bool is_file = object->target == TARGET_MOUNT || object->target == TARGET_SCRATCH;
+  const bool is_file = object->target == TARGET_MOUNT;
   const bool carries = object->target == TARGET_MEMORY || (is_channel(object) && consumes);
   if ((is_file || (carries && !is_durable(stamp_of(object)))) && join()) return 0;
   if (is_channel(object) && consumes) note_reader(object->in, false);

@@ -100,6 +100,7 @@ VERIFIED_APART int note_mapping(const struct call* call NONNULL, struct space* s
   if (made_by_member) note_memory_made(inode);
   if (!space && !is_segment && !is_used_as_memory(inode)) note_memory_given_away(inode);
   const __u32 brought = flags_of_mapping(mapping.file, mapping.shared);
+  if (!space && is_scratch(READ((struct file*)mapping.file, f_path.mnt))) return 0;
   if (!space && brought & SPACE_MAPS) space = join();
   if (space) {
     add_mapping_flags(space, brought & SPACE_EXPOSED ? brought | SPACE_UNSCANNED : brought);
