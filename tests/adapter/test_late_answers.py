@@ -110,10 +110,12 @@ def test_a_bulk_writer_is_held_back_and_others_are_served(disk, mount_on_disk):
         return status["answers"]["throttled"] == 1 and status["requests"]["write"] == before and before
 
     mount = mount_on_disk("mode=tracked")
+    save = "os.read(0, 1); os.write(os.open('small', os.O_WRONLY | os.O_CREAT), b'x'); os.mkdir('done')"
+    small = start(mount, save, stdin=subprocess.PIPE)
     disk.stall()
     writer = mount.popen(["dd", "if=/dev/zero", "of=bulk", "bs=1M", "count=100", "status=none"])
     served = wait_until(writes_once_held_back, "the writer to be held back", timeout=4)
-    small = start(mount, "open('small', 'w').write('x'); os.mkdir('done')")
+    small.stdin.close()
     wait_until(lambda: mount.status()["requests"].get("mkdir"), "the small writer to get through", timeout=3)
     assert mount.status()["requests"]["write"] == served + 1
     disk.resume()
