@@ -20,7 +20,8 @@ std::optional<control::Conversation> ask_after_unmount(const std::string& direct
       const auto conversation = control::Conversation::at(name, ::geteuid(), control::Verb::kStatus);
       if (!conversation) continue;
       const Json::Value status = reply_of(*conversation);
-      if (status["mount_point"] != mount_point || status["state"] != "closing") continue;
+      const bool in_trouble = !status["error"].isNull() || !status["held"].empty();
+      if (status["mount_point"] != mount_point || !in_trouble) continue;
     } catch (const Failure&) {
       continue;  // somebody else's mount
     }
