@@ -1,0 +1,25 @@
+import pytest
+
+from harness import xsync
+from harness.disk import Disk
+
+
+@pytest.fixture
+def disk(tmp_path):
+    """Its ext4 has no journal, which an injected error would abort for good."""
+    with Disk(size_mib=512) as made:
+        made.make_ext4("-O", "^has_journal")
+        made.mount(tmp_path / "disk")
+        yield made
+
+
+@pytest.fixture
+def mount_on_disk(disk, make_mount):
+    def make(options="mode=tracked", faults=()):
+        store = disk.directory / "store"
+        xsync("init", store, "--journal", "8M")
+        return make_mount(options, faults, store)
+
+    yield make
+    disk.heal()
+    disk.resume()
