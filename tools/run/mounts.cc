@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <cstdlib>
 #include <string>
 #include <vector>
 
@@ -104,6 +105,10 @@ void enter_private_tmp() {
     make_path(point);
     must(move_mount(tree.get(), "", AT_FDCWD, point.c_str(), MOVE_MOUNT_F_EMPTY_PATH), "keep " + printable(point));
   }
+  // The tracker trusts paths under /tmp once it has seen one lead here. That first open may wait: let it be ours.
+  char probe[] = "/tmp/xsync.XXXXXX";
+  const Fd file(must(mkostemp(probe, O_CLOEXEC), "make a file in the private /tmp"));
+  unlink(probe);
 }
 
 }  // namespace xsync::run
