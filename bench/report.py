@@ -46,7 +46,8 @@ def publish(fresh: list[Comparison], page: Path = PAGE) -> None:
     results.save(data, comparisons)
 
     blocks = {name: section(group) for name, group in _by_workload(comparisons).items()}
-    blocks["machine"] = "Measured on " + "; and on ".join(sorted({each.machine for each in comparisons})) + "."
+    if machines := sorted({each.machine for each in comparisons}):
+        blocks["machine"] = f"Measured on {'; and on '.join(machines)}."
     page.write_text(
         re.sub(
             r"<!-- bench: (\w+) -->.*?<!-- end -->",

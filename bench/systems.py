@@ -85,9 +85,9 @@ def running(words: Words, **popen_arguments: Any) -> Iterator["subprocess.Popen[
         process.wait()
 
 
-def _unmount(directory: Path) -> None:
+def _unmount(directory: Path, how: Words = ("umount",)) -> None:
     deadline = time.monotonic() + 20  # killed processes take a moment to let go
-    while subprocess.run(["umount", directory], stderr=subprocess.DEVNULL, check=False).returncode != 0:
+    while subprocess.run([*how, directory], stderr=subprocess.DEVNULL, check=False).returncode != 0:
         if time.monotonic() > deadline:
             raise BenchError(f"{directory} stays busy")
         time.sleep(0.05)
@@ -156,11 +156,10 @@ class Place:
     def mount_xsync(self) -> None:
         if not self._store.exists():
             output_of([XSYNC, "init", self._store])
-        output_of([XSYNC, "mount", self._store, self.directory, "-o", self.system.options + ",allow_other"])
+        output_of([XSYNC, "mount", self._store, self.directory, "-o", self.system.options])
 
     def unmount_xsync(self) -> None:
-        _unmount(self.directory)
-        output_of(["flock", self._store, "true"])  # the daemon has the lock until it is done
+        _unmount(self.directory, [XSYNC, "unmount"])
 
 
 @contextlib.contextmanager

@@ -14,6 +14,7 @@ from workload import DOWNLOADS, Figures, Settings, Target, Workload
 
 DRIVER = DOWNLOADS / "go-tpc"
 CLIENT_COUNTS = (1, 2, 4, 8, 20, 32)
+_TABLES = "warehouse, district, customer, history, orders, new_order, order_line, stock, item"
 
 # The four conditions that TPC-C requires to be shown, each as the rows that break it. go-tpc's own check takes minutes.
 _CONSISTENCY = {
@@ -85,7 +86,8 @@ def _loaded_database(settings: Settings) -> Path:
         output_of([settings.mysqld, *common, "--initialize-insecure"])
     with _server(settings, home, lambda *words: ["eatmydata", *words]) as port:
         output_of(_driver(settings, port, "prepare", "--threads=2", "--no-check"))
-        _sql(port, "SHUTDOWN")
+        # With the statistics of empty tables the server would scan where it should look up.
+        _sql(port, f"USE tpcc; ANALYZE TABLE {_TABLES}; SHUTDOWN")
         output_of(["timeout", "300", "sh", "-c", 'while ls "$0"/data/*.pid; do sleep 0.1; done', home])
     (home / "loaded").touch()
     return home / "data"
@@ -113,7 +115,7 @@ def _tpcc(place: Place, settings: Settings) -> Figures:
             return output_of(place.inside(*words) if place.system.local_client else words)
 
         _record_settings(settings, port, place.directory)
-        _sql(port, "USE tpcc; CHECKSUM TABLE stock, customer, item, order_line")  # fills the buffer pool
+        _sql(port, f"USE tpcc; CHECKSUM TABLE {_TABLES}")  # fills the buffer pool
         transact(4, 1)
         for clients in (1, 20) if settings.quick else CLIENT_COUNTS:
             report = transact(clients, settings.size(4, 2))
