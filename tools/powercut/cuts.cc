@@ -73,6 +73,17 @@ std::vector<Piece> draw_survivors(std::vector<Piece> writes, Dice dice) {
   return kept;
 }
 
+std::vector<Piece> survivors_among(std::vector<Piece> writes, uint64_t seed) {
+  if (seed == 0) return {};
+  if (seed == 1 || writes.empty()) return writes;
+  if (seed >= kFirstDrawnSeed) return draw_survivors(std::move(writes), Dice(seed));
+  std::vector<Piece> kept;
+  for (size_t index = 0; index < std::min(writes.size(), kExhaustiveWrites); ++index) {
+    if (((seed - 1) >> index & 1) != 0) kept.push_back(writes[index]);
+  }
+  return kept;
+}
+
 uint64_t draw_seed(Dice& dice) { return kFirstDrawnSeed + dice.below(1'000'000'000); }
 
 // Just before each flush ends, just after each output, and at the end; but not twice for the same state of affairs.
@@ -91,26 +102,25 @@ std::vector<size_t> cut_moments(Events events, size_t start) {
 }
 
 // The first is the one in which nothing unflushed survives.
-std::vector<Cut> cuts_at(Events past, uint64_t samples, Dice& dice) {
-  const size_t unflushed = writes_in(past.subspan(flushed_count(past))).size();
-  const bool few = unflushed <= kExhaustiveWrites;
+std::vector<Cut> cuts_at(size_t moment, const std::vector<Piece>& unflushed, uint64_t samples, Dice& dice) {
+  const bool few = unflushed.size() <= kExhaustiveWrites;
   std::vector<Cut> cuts;
   std::vector<std::vector<Piece>> seen{{}};
   const auto add = [&](uint64_t seed) {
     if (few) {
-      std::vector<Piece> pieces = survivors(past, seed);
+      std::vector<Piece> pieces = survivors_among(unflushed, seed);
       if (std::ranges::find(seen, pieces) != seen.end()) return;
       seen.push_back(std::move(pieces));
     }
-    cuts.push_back({past.size(), seed});
+    cuts.push_back({moment, seed});
   };
-  for (uint64_t seed = 1; seed < (few ? uint64_t{1} << unflushed : 2); ++seed) add(seed);
+  for (uint64_t seed = 1; seed < (few ? uint64_t{1} << unflushed.size() : 2); ++seed) add(seed);
   for (uint64_t sample = 0; sample < samples; ++sample) {
     add(draw_seed(dice));
-    if (sample % kSamplesPerRecoveryCut == 0) cuts.push_back({past.size(), draw_seed(dice), draw_seed(dice)});
+    if (sample % kSamplesPerRecoveryCut == 0) cuts.push_back({moment, draw_seed(dice), draw_seed(dice)});
   }
   dice.shuffle(cuts);
-  cuts.insert(cuts.begin(), {past.size(), 0});
+  cuts.insert(cuts.begin(), {moment, 0});
   return cuts;
 }
 
@@ -138,15 +148,7 @@ size_t flushed_count(Events events) {
 }
 
 std::vector<Piece> survivors(Events events, uint64_t seed) {
-  if (seed == 0) return {};
-  std::vector<Piece> writes = writes_in(events.subspan(flushed_count(events)));
-  if (seed == 1 || writes.empty()) return writes;
-  if (seed >= kFirstDrawnSeed) return draw_survivors(std::move(writes), Dice(seed));
-  std::vector<Piece> kept;
-  for (size_t index = 0; index < std::min(writes.size(), kExhaustiveWrites); ++index) {
-    if (((seed - 1) >> index & 1) != 0) kept.push_back(writes[index]);
-  }
-  return kept;
+  return survivors_among(writes_in(events.subspan(flushed_count(events))), seed);
 }
 
 std::vector<Piece> survivors_of_recovery(Events events, uint64_t seed) {
@@ -163,9 +165,16 @@ std::vector<Cut> plan_cuts(Events events, size_t start, uint64_t seed, uint64_t 
   constexpr uint64_t kTurn = 1 << 20;
   Dice dice(seed);
   std::vector<std::pair<uint64_t, Cut>> ranked;
+  std::vector<Piece> unflushed;
+  size_t happened = 0;
   for (const size_t moment : cut_moments(events, start)) {
+    for (; happened < moment; ++happened) {
+      const Event& event = events[happened];
+      if (event.kind == EventKind::kFlush) unflushed.clear();
+      if (event.changes_disk()) unflushed.push_back({event.offset, event.length, event.bytes});
+    }
     uint64_t turn = 0;
-    for (const Cut& cut : cuts_at(events.first(moment), samples, dice)) {
+    for (const Cut& cut : cuts_at(moment, unflushed, samples, dice)) {
       ranked.emplace_back(turn++ * kTurn + dice.below(2 * kTurn), cut);
     }
   }

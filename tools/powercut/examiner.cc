@@ -50,8 +50,7 @@ Trial Examiner::try_cut(const Cut& cut) {
 void Examiner::keep_mounted(const Cut& cut, const std::function<void()>& look) {
   load(cut, interrupted_recovery(cut));
   Mounted mounted(site_, device_, experiment_.recover);
-  const std::optional<int> status = mounted.command().wait(patience_);
-  require_success(status, "the mount command", mounted.command().output());
+  mounted.require(patience_);
   look();
 }
 
@@ -70,7 +69,7 @@ std::vector<Piece> Examiner::interrupted_recovery(const Cut& cut) {
   image_.start_log();
   Mounted mounted(site_, device_, experiment_.recover);
   // An image that will not mount gets its verdict at the next attempt.
-  const bool recovered = mounted.command().wait(patience_) == 0;
+  const bool recovered = !mounted.refusal(patience_);
   recovery_log_ = image_.take_log();
   return recovered ? survivors_of_recovery(recovery_log_->events, cut.recovery_seed) : std::vector<Piece>();
 }
@@ -80,9 +79,7 @@ Trial Examiner::try_loaded_image(const std::string& output) {
   // Declared first, so that it is waited for last: a checker that is stuck in a daemon dies only after that.
   std::optional<Job> checker;
   Mounted mounted(site_, device_, experiment_.recover);
-  if (const std::optional<int> status = mounted.command().wait(patience_); status != 0) {
-    return {.message = status ? mounted.command().output() : "the mount command hung"};
-  }
+  if (const std::optional<std::string> reason = mounted.refusal(patience_)) return {.message = *reason};
   checker.emplace(JobSpec{experiment_.check, site_.top(), site_.workload_variables(), output});
   const std::optional<int> status = checker->wait(patience_);
   Trial trial{true, status, checker->output()};

@@ -55,7 +55,9 @@ export_files() {
       *) mount --bind -o ro "$target" "$work/root$target" 2>/dev/null || true ;;
     esac
   done < <(findmnt --list --noheadings --output TARGET --types ext4,xfs,btrfs,zfs,f2fs,overlay,tmpfs)
-  for target in "${shares[@]}"; do mount --bind "$target" "$work/root$target"; done
+  for target in "${shares[@]}"; do
+    mount --bind "$target" "$work/root$target" || die 2 "cannot share $target: the guest has its own /dev and /run"
+  done
   mount --bind "$work/control" "$work/root$work"
 }
 

@@ -99,7 +99,7 @@ class Recorder {
     // Unmounting writes back and checkpoints, and the power can go then too.
     mounted->unmount(options_.patience);
     timeline_.finish();
-    return mounted->command().output();
+    return mounted->output();
   }
 
   std::string run_in_guest() {
@@ -123,11 +123,7 @@ class Recorder {
  private:
   std::unique_ptr<Mounted> mount() {
     auto mounted = std::make_unique<Mounted>(site_, device_, experiment_.mount);
-    const std::optional<int> status = mounted->command().wait(options_.patience);
-    require_success(status, "the mount command", mounted->command().output());
-    if (!device_.in_use() && mounted->command().wait_until_gone(Seconds(0.01))) {
-      throw Failure(ExitCode::kUsage, "the mount command must mount $DEVICE on $DIR, and did not");
-    }
+    mounted->require(options_.patience);
     return mounted;
   }
 

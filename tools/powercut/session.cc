@@ -74,11 +74,9 @@ void note_faulty_checker(const Experiment& experiment, const DiskHistory& histor
 ExitCode keep_image_mounted(const SessionOptions& options) {
   const Recording recording(options.replay_path);
   require_cut_within(recording, *options.only_cut);
-  const MountTable table = read_mount_table();
-  const std::string top = resolve_path(table, options.keep_directory);
+  const std::string top = resolve_path(read_mount_table(), options.keep_directory);
   struct stat status{};
-  if (mount_holding(table, top).value_or(MountEntry{}).point == top || stat(top.c_str(), &status) != 0 ||
-      !S_ISDIR(status.st_mode)) {
+  if (is_mount_point(top) || stat(top.c_str(), &status) != 0 || !S_ISDIR(status.st_mode)) {
     throw Failure(ExitCode::kBadMountPoint, printable(top) + " must be a directory with nothing mounted on it");
   }
   const Site site(top);
@@ -91,6 +89,19 @@ ExitCode keep_image_mounted(const SessionOptions& options) {
     while (poll(&interrupt, 1, -1) <= 0) continue;
   });
   return ExitCode::kOk;
+}
+
+// A bad path should not cost a whole run, nor a recording.
+void prepare_report_files(const SessionOptions& options) {
+  const MountTable table = read_mount_table();
+  const std::string recording = options.replay_path.empty() ? options.recording_path : options.replay_path;
+  for (const std::string& path : {options.junit_path, options.html_path}) {
+    if (path.empty()) continue;
+    if (!recording.empty() && resolve_path(table, path) == resolve_path(table, recording)) {
+      throw Failure(ExitCode::kUsage, printable(path) + " is the recording: give the report another name");
+    }
+    create_output_file(path);
+  }
 }
 
 void publish(const Outcome& outcome, const SessionOptions& options) {
@@ -143,10 +154,7 @@ ExitCode run_session(const SessionOptions& options) {
   prctl(PR_SET_NAME, "xsync:rig");
   catch_interrupts();
   for (const auto& [program, package] : options.programs) require_program(program, package);
-  // A bad path should not cost a whole run.
-  for (const std::string& path : {options.junit_path, options.html_path}) {
-    if (!path.empty()) create_output_file(path);
-  }
+  prepare_report_files(options);
   return options.keep_directory.empty() ? record_and_examine(options) : keep_image_mounted(options);
 }
 

@@ -38,6 +38,14 @@ void unmount_when_idle(const std::string& path, Seconds patience) {
 
 }  // namespace
 
+bool is_mount_point(const std::string& path) {
+  // /proc/self would show the main thread's mounts.
+  const Result<std::string> table = read_file("/proc/thread-self/mountinfo");
+  if (!table) fail_system("read the mount table", table.error());
+  const std::optional<MountEntry> holder = mount_holding(parse_mount_table(*table), path);
+  return holder && holder->point == path;
+}
+
 void enter_private_mounts() {
   if (unshare(CLONE_NEWNS) != 0) {
     throw Failure(ExitCode::kNotAllowed, "cannot make a mount namespace: the rig needs root with CAP_SYS_ADMIN");
@@ -84,6 +92,20 @@ Mounted::~Mounted() {
   command_.wait_until_gone(Seconds(30));
   try_unmount(site_.top(), MNT_DETACH);
   try_unmount(site_.lower(), MNT_DETACH);
+}
+
+std::optional<std::string> Mounted::refusal(Seconds patience) {
+  const std::optional<int> status = command_.wait(patience);
+  if (!status) return "the mount command hung";
+  if (status != 0) return command_.output();
+  if (!is_mount_point(site_.top())) return "the mount command must mount $DEVICE on $DIR, and did not";
+  return std::nullopt;
+}
+
+void Mounted::require(Seconds patience) {
+  const std::optional<int> status = command_.wait(patience);
+  require_success(status, "the mount command", command_.output());
+  if (const std::optional<std::string> reason = refusal(patience)) throw Failure(ExitCode::kUsage, *reason);
 }
 
 void Mounted::unmount(Seconds patience) {

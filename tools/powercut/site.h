@@ -12,6 +12,9 @@ namespace xsync::rig {
 // when they do.
 void enter_private_mounts();
 
+// Of a resolved path, found without touching it.
+bool is_mount_point(const std::string& path);
+
 // A temporary directory, with the mount points in it.
 class Site {
  public:
@@ -46,8 +49,11 @@ class Mounted {
   // Kills the daemons and unmounts: nothing that they write from now on matters.
   ~Mounted();
 
-  // The mount command: wait for it before using the file system.
-  Job& command() { return command_; }
+  // Waits for the mount command, and says why it failed if it did.
+  std::optional<std::string> refusal(Seconds patience);
+  // The same, but throws.
+  void require(Seconds patience);
+  std::string output() const { return command_.output(); }
 
   // Unmounts as a user would, and lets the daemons finish.
   void unmount(Seconds patience);
