@@ -41,6 +41,7 @@ bool path_is_within(std::string_view path, std::string_view directory);
 
 // Makes a path absolute and follows its symlinks. The path need not exist. The part of it that is on an xsync mount
 // is taken at its word, because one look there would give the caller a dependency, or hang it if the daemon is stuck.
+// With an empty table, every symlink is followed.
 std::string resolve_path(const MountTable& table, std::string_view path);
 
 }  // namespace xsync

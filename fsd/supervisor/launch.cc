@@ -117,11 +117,10 @@ void launch(const MountRequest& request) {
   // The name exempts us, and those that we fork, from the trackers of other mounts.
   ::prctl(PR_SET_NAME, "xsync:mount");
   fill_standard_descriptors();
-  const MountTable table = read_mount_table();
   MountRequest resolved = request;
-  resolved.store = resolve_path(table, request.store);
-  resolved.mount_point = resolve_path(table, request.mount_point);
-  check_store_place(table, resolved.store);
+  resolved.store = resolve_path({}, request.store);
+  resolved.mount_point = resolve_path({}, request.mount_point);
+  check_store_place(read_mount_table(), resolved.store);
   StoreLock lock = StoreLock::take(resolved.store, request.options.read_only());
   check_mount_point(read_mount_table(), resolved.store, resolved.mount_point);
   if (request.foreground) return serve_in_foreground(resolved, std::move(lock));

@@ -24,8 +24,10 @@ using daemon::Phase;
 // A process that keeps dying young is restarted at once this many times, and from then on after a delay.
 constexpr int kPromptRestarts = 5;
 constexpr std::chrono::seconds kRestartDelay{1};
-// How long the teardown waits for a killed process, which a hung disk can keep for ever, and for the gate to empty.
-constexpr int kTeardownPatienceMs = 3'000;
+// How long to wait for a process to start or to die, and for the gate to empty.
+constexpr int kPatienceMs = 3'000;
+// A hung disk can keep a killed daemon's committer for ever. This is time enough for its other threads to go.
+constexpr int kAbandonedDaemonPatienceMs = 200;
 
 // What a child of the supervisor is to become.
 struct Assignment {
@@ -135,7 +137,8 @@ class Supervisor {
     if (board_.phase == Phase::kServing && ward_for(Role::kDaemon).process) {
       last_logged_.clear();
       board_.failure_code = ExitCode::kOk;
-      if (!board_.announced.exchange(true)) announce_();
+      if (!board_.announced) announce_();
+      board_.announced = true;
     }
     if (closing() && !std::exchange(said_closing_, true)) {
       service_.lock.mark_closing();
@@ -171,15 +174,15 @@ class Supervisor {
     ward.process = open_pidfd(pid);
     ward.started = Clock::now();
     assignment.ready.reset();
-    readable_within(ready.get(), kTeardownPatienceMs);
+    readable_within(ready.get(), kPatienceMs);
     return std::nullopt;
   }
 
-  void kill(Role role) {
+  void kill(Role role, int patience_ms = kPatienceMs) {
     const Fd process = std::move(ward_for(role).process);
     if (!process) return;
     ::syscall(SYS_pidfd_send_signal, process.get(), SIGKILL, nullptr, 0);
-    readable_within(process.get(), kTeardownPatienceMs);
+    readable_within(process.get(), patience_ms);
     siginfo_t death{};
     ::waitid(P_PIDFD, process.get(), &death, WEXITED | WNOHANG);
   }
@@ -187,7 +190,7 @@ class Supervisor {
   // The order matters. A thread that is asleep at the gate delays every BPF detach on the machine, and closing the
   // gate under it would let its output go.
   void tear_down() {
-    kill(Role::kDaemon);
+    kill(Role::kDaemon, board_.abandoned ? kAbandonedDaemonPatienceMs : kPatienceMs);
     const bool ours_to_remove = service_.mount->connected() || board_.abandoned || !board_.announced;
     if (service_.tracker) drain_gate();
     kill(Role::kKeeper);
@@ -209,7 +212,7 @@ class Supervisor {
     if (board_.abandoned) tracker.abandon();
     gate::GateServer server(service_.gate->device(), [](Txn) {});
     server.open_up_to(Txn{UINT64_MAX});
-    for (int waited_ms = 0; waited_ms < kTeardownPatienceMs && !tracker.current_holds().empty(); ++waited_ms) {
+    for (int waited_ms = 0; waited_ms < kPatienceMs && !tracker.current_holds().empty(); ++waited_ms) {
       if (board_.abandoned) tracker.abandon();
       ::usleep(1000);
     }

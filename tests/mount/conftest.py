@@ -1,7 +1,13 @@
 import pytest
 
-from harness import xsync
+from harness import Mount, xsync
 from harness.disk import Disk
+
+
+@pytest.fixture(autouse=True)
+def small_journals(monkeypatch):
+    """These tests make many stores, and write little to any."""
+    monkeypatch.setattr(Mount, "init", lambda mount: xsync("init", mount.store, "--journal", "8M"))
 
 
 @pytest.fixture
@@ -16,9 +22,7 @@ def disk(tmp_path):
 @pytest.fixture
 def mount_on_disk(disk, make_mount):
     def make(options="mode=tracked", faults=()):
-        store = disk.directory / "store"
-        xsync("init", store, "--journal", "8M")
-        return make_mount(options, faults, store)
+        return make_mount(options, faults, disk.directory / "store")
 
     yield make
     disk.heal()

@@ -118,6 +118,20 @@ def test_unmount_returns_when_the_disk_is_free(disk, mount_on_disk):
     disk.unmount(timeout_s=0)
 
 
+def test_unmounting_one_of_two_views_leaves_the_other(mount, tmp_path):
+    run(["mount", "--bind", mount.path, tmp_path])
+    assert xsync("unmount", tmp_path / "below", check=False).returncode == NOT_MOUNTED
+    xsync("unmount", tmp_path, timeout=10)
+    assert mount.sh("echo kept > file; cat file") == "kept\n"
+
+
+def test_a_mount_point_may_be_behind_a_symlink_in_another_mount(mount, unmounted):
+    mount.sh("mkdir inner; ln -s inner link")
+    xsync("mount", unmounted.store, mount.path / "link")
+    assert str(unmounted.store) in xsync("status", mount.path / "inner").stdout
+    xsync("unmount", mount.path / "inner")
+
+
 def test_several_mounts_each_answer_for_themselves(make_mount):
     mounts = [make_mount(), make_mount("mode=sync"), make_mount("deps=shared")]
     mounts[0].sh(f"echo one > file; cp file {mounts[1].path}; cp file {mounts[2].path}")

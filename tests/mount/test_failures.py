@@ -146,6 +146,31 @@ def test_repeated_kills_under_git_and_sqlite_lose_nothing(disk, mount_on_disk, t
     assert int(mount.python(CHECK)) == int(output.split()[-1])
 
 
+def test_abandon_by_force_ends_a_mount_whose_disk_hangs(disk, mount_on_disk):
+    mount = mount_on_disk()
+    writer = Writer(mount)
+    disk.stall(8)
+    writer.go().await_hold()
+    assert xsync("abandon", mount.path, check=False).returncode == 2
+    xsync("abandon", "--force", mount.path)
+    assert writer.heard(1) == b"" and not mount.is_mounted()
+    assert disk.status()["flush_waiting"]
+    disk.resume()
+
+
+@pytest.mark.full
+def test_a_keeper_left_alone_keeps_output_held(disk, mount_on_disk):
+    mount = mount_on_disk()
+    writer = hold_on_failing_disk(disk, mount)
+    writer.await_hold()
+    others = [pid for role, pid in mount.status()["processes"].items() if role != "keeper"]
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in others:
+            os.kill(pid, number)
+    assert writer.heard(1) is None
+    assert "no supervisor answers" in xsync("status", mount.path, check=False).stderr
+
+
 def test_sigkill_does_not_end_a_hold(disk, mount_on_disk):
     mount = mount_on_disk()
     writer = Writer(mount)

@@ -22,9 +22,26 @@ struct AdministerArguments {
 
 constexpr std::chrono::seconds kDrainPatience{20};
 
+// A trace ends when the supervisor has taken everything down.
+void await_teardown(control::Conversation& trace) {
+  while (trace.next()) continue;
+}
+
+// A bind mount, or a copy in another mount namespace, keeps the store open.
+bool still_mounted_elsewhere(const MountEntry& mount) try {
+  const Json::Value status = reply_of(control::Conversation::with(mount, Verb::kStatus));
+  return status["store"] == printable(mount.source) && status["state"] != "closing";
+} catch (const Failure&) {
+  return false;
+}
+
 // Unlike umount, returns only when the store is closed, so that what it lies on can be unmounted next.
 ExitCode unmount_and_wait(const std::string& directory) {
   const MountEntry mount = control::find_mount(directory);
+  if (mount.point != resolve_path(read_mount_table(), directory)) {
+    throw Failure(ExitCode::kNotMounted,
+                  fmt::format("{} is not a mount point, but {} is", printable(directory), printable(mount.point)));
+  }
   std::optional<control::Conversation> supervisor;
   try {
     supervisor = ask_supervisor(directory, Verb::kTrace);
@@ -35,8 +52,7 @@ ExitCode unmount_and_wait(const std::string& directory) {
                                     ? run_helper({"umount", "--internal-only", "--no-canonicalize", mount.point})
                                     : run_helper({"fusermount3", "-u", "--", mount.point});
   if (outcome.status != 0) throw Failure(ExitCode::kSystem, printable(outcome.output));
-  while (supervisor && supervisor->next()) {
-  }
+  if (supervisor && !still_mounted_elsewhere(mount)) await_teardown(*supervisor);
   return ExitCode::kOk;
 }
 
@@ -72,10 +88,10 @@ ExitCode for_one_or_all(const std::string& directory, void (*act)(const std::str
 }
 
 ExitCode abandon_mount(const AdministerArguments& arguments) {
-  control::Conversation supervisor =
-      ask_supervisor(arguments.directory, arguments.force ? Verb::kForceAbandon : Verb::kAbandon);
-  const Json::Value status = reply_of(supervisor);
-  supervisor.next();
+  control::Conversation supervisor = ask_supervisor(arguments.directory, Verb::kTrace);
+  const Json::Value status =
+      reply_of(ask_supervisor(arguments.directory, arguments.force ? Verb::kForceAbandon : Verb::kAbandon));
+  await_teardown(supervisor);
   for (const Json::Value& hold : status["held"]) {
     fmt::print("Killed {} (pid {}), which was held in {}.\n", hold["program"].asString(), hold["pid"].asString(),
                hold["call"].asString());

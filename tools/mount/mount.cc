@@ -33,9 +33,8 @@ ExitCode init_store(const InitArguments& arguments) {
     options.root_uid = owner.uid;
     options.root_gid = owner.gid;
   }
-  const MountTable table = read_mount_table();
-  const std::string store = resolve_path(table, arguments.store);
-  supervisor::check_store_place(table, store);
+  const std::string store = resolve_path({}, arguments.store);
+  supervisor::check_store_place(read_mount_table(), store);
   FileSystem::create(store, options);
   return ExitCode::kOk;
 }
