@@ -136,9 +136,9 @@ TPCC = Workload(
     name="tpcc",
     title="TPC-C on MariaDB",
     method="go-tpc with no think time, on 2 warehouses, for 4 s at each number of clients after a warm-up; then "
-    "consistency conditions 1 to 4 are checked. Waits are those of New-Order. The server has its default durable settings, "
-    "no binary log, a buffer pool of 1 GiB, `innodb_log_file_buffering=ON` and `innodb_use_native_aio=OFF`. The "
-    "client is a member in the `xsync` column and outside in the last. These are not audited TPC results.",
+    "consistency conditions 1 to 4 are checked. Waits are those of New-Order. The server has its default durable "
+    "settings, no binary log, a buffer pool of 1 GiB, `innodb_log_file_buffering=ON` and `innodb_use_native_aio=OFF`. "
+    "The client is a member in the `xsync` column and outside in the last. These are not audited TPC results.",
     measure=_tpcc,
     systems=["ext4", "ceiling", "xsync", "xsync-outside"],
     targets=[
