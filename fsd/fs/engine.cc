@@ -69,8 +69,7 @@ JournalTail Engine::recover() {
   if (restarted()) inherited_tags_ = image_.inherit_tags();
   const Result<JournalTail> tail = restarted() ? journal_.resume() : journal_.read();
   must_write(tail.error());
-  const bool salvages = options_.salvage && options_.read_only;
-  if (!tail->damage.empty() && !salvages) throw store_damaged(disk_, tail->damage);
+  if (!tail->damage.empty() && !options_.salvage) throw store_damaged(disk_, tail->damage);
   if (!tail->damage.empty()) {
     ++damage_reports_;
     options_.log(tail->damage + ": it and all later changes are lost");
@@ -91,6 +90,7 @@ JournalTail Engine::recover() {
     if (!orphans || !tree_.inode(kRootIno)) throw store_damaged(disk_, fmt::format("'{}' is corrupt", kDatabaseFile));
     orphans_.insert(orphans->begin(), orphans->end());
     must_write(secure_database_log(disk_).error());
+    if (!tail->damage.empty()) must_write(journal_.erase_after(tail->end).error());
     if (!restarted()) must_write(journal_.secure(*tail).error());
   }
   if (!restarted()) image_.start(tail->end.position);

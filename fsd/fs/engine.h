@@ -25,6 +25,7 @@ class Engine {
   Engine(Disk& disk, std::unique_ptr<Disk> owned_disk, OpenOptions options);
   Status close();
 
+  Disk& disk() { return disk_; }
   Tree& tree() { return tree_; }
   Committer& committer() { return *committer_; }
   Checkpointer& checkpointer() { return *checkpointer_; }

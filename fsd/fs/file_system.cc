@@ -57,6 +57,8 @@ Result<Space> FileSystem::space() {
   return Space{space->total_bytes, space->free_bytes, engine_->checkpointer().inodes()};
 }
 
+Ino FileSystem::last_ino() const { return Ino{raw(engine_->next_ino()) - 1}; }
+
 void FileSystem::set_tag(uint64_t tag) { engine_->set_tag(tag); }
 
 bool FileSystem::restarted() const { return engine_->restarted(); }

@@ -131,6 +131,8 @@ class FileSystem {
   Status fallocate(Ino ino, int mode, uint64_t offset, uint64_t length_bytes);
   Result<uint64_t> seek(Ino ino, uint64_t offset, int whence);  // SEEK_DATA or SEEK_HOLE
   Result<Space> space();
+  // No inode has had a higher number.
+  Ino last_ino() const;
 
   // Restarts. The tag is recorded atomically with the next change, unless set_tag() is called again first. 0 is none.
   void set_tag(uint64_t tag);
@@ -158,6 +160,8 @@ class FileSystem {
 
   // Commits everything, moves it to the database and data files, and waits. On the request thread.
   Status checkpoint();
+  // For check.h.
+  Engine& engine() { return *engine_; }
 
  private:
   std::unique_ptr<Engine> engine_;

@@ -245,8 +245,9 @@ Status FileSystem::readdir(Ino directory, uint64_t offset, const std::function<b
   Tree::Lock lock = engine_->tree().lock();
   const Result<Inode> inode = engine_->inode(directory);
   lock.unlock();
-  XSYNC_TRY(inode);
-  if (!is_directory(*inode)) return Errno{ENOTDIR};
+  // The names can be salvaged from a directory whose own inode is damaged.
+  if (offset < 2 || inode.error() != EIO) XSYNC_TRY(inode);
+  if (inode && !is_directory(*inode)) return Errno{ENOTDIR};
   if (offset < 1 && !take({".", directory, S_IFDIR, 1})) return {};
   if (offset < 2 && !take({"..", inode->parent, S_IFDIR, 2})) return {};
   for (uint64_t hash = offset; hash <= INT64_MAX;) {

@@ -29,7 +29,7 @@ struct OpenOptions {
   uint64_t lock_wait_ms = 0;
   // The store's directory, if the caller has opened it and holds its flock. It is borrowed.
   int directory_fd = -1;
-  // With read_only: take a damaged journal as far as it is readable, and say so through `log`.
+  // Take a damaged journal as far as it is readable, and say so through `log`. Unless read_only, the rest is erased.
   bool salvage = false;
 
   // A memfd that outlives this process, and holds the transactions that are not yet durable. Pass an empty one at

@@ -89,6 +89,13 @@ Status Journal::secure(const JournalTail& tail) {
   return seal(tail.end);
 }
 
+Status Journal::erase_after(const JournalPoint& end) {
+  const uint64_t length_bytes = image_.size_bytes() - (end.position - checkpoint_.position);
+  std::memset(image_.at(end.position), 0, length_bytes);
+  XSYNC_TRY(store(end.position, length_bytes));
+  return file_->flush();
+}
+
 Result<JournalTail> Journal::resume() {
   if (image_.open_bytes() != 0) image_.seal();
   Image::Progress& progress = image_.progress();

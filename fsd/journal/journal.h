@@ -27,7 +27,9 @@ class Journal {
   JournalTail read();
   // Makes what read() found durable, and what it did not find gone for good.
   Status secure(const JournalTail& tail);
-  // In place of those two, for an inherited image: commits all that is in it, under the same numbers.
+  // Before that, gives up whatever lies beyond damage.
+  Status erase_after(const JournalPoint& end);
+  // In place of these, for an inherited image: commits all that is in it, under the same numbers.
   Result<JournalTail> resume();
 
   // Checksums and writes the sealed commit that follows `point` in the image, and returns its end. Doing it again

@@ -69,11 +69,6 @@ Inode inode_of(Ino ino, std::string_view payload) {
   return {attr, i.parent, i.entries, i.xattr_bytes, i.flags};
 }
 
-bool is_entry_name(std::string_view name) {
-  return !name.empty() && name.size() <= kMaxNameBytes && name != "." && name != ".." &&
-         name.find_first_of(std::string_view("/\0", 2)) == std::string_view::npos;
-}
-
 bool is_well_formed(const Step& step) {
   if (step.ino == Ino{} || raw(step.ino) > INT64_MAX) return false;
   switch (step.kind) {

@@ -28,6 +28,11 @@ struct Inode {
   bool dense() const { return flags == 0 && attr.allocated_bytes == blocks_for(attr.size_bytes) * kBlockBytes; }
 };
 
+inline bool is_entry_name(std::string_view name) {
+  return !name.empty() && name.size() <= kMaxNameBytes && name != "." && name != ".." &&
+         name.find_first_of(std::string_view("/\0", 2)) == std::string_view::npos;
+}
+
 // A directory is ordered by the hashes of its names, which are also its readdir offsets.
 struct EntryKey {
   uint64_t hash = 0;

@@ -79,11 +79,13 @@ Status Checkpointer::admit(Tree::Lock& lock, const Need& need) {
     measure_free_space();
     if (has_room(need)) break;
     if (!has_work()) return Errno{ENOSPC};
-    // While checkpoints fail, the journal takes all that it safely can.
+    // While checkpoints fail, the journal takes all that it safely can. But deleting may have been the cure, and
+    // deletions that pile up need more room to be checkpointed than the ballast gave.
     const auto can_do_without = [&] { return fits_journal(need) && (need.grown_bytes == 0 || fits_disk(need)); };
-    if (error_ != 0 && can_do_without()) break;
+    const bool freed_much = -active_grown_bytes_ >= static_cast<int64_t>(ballast_.size_bytes() / 8);
+    if (error_ != 0 && !freed_much && can_do_without()) break;
     const Status attempt = await_attempt(lock);
-    if (!attempt && !can_do_without()) return Errno{attempt.error() == EDQUOT ? ENOSPC : attempt.error()};
+    if (!attempt) return can_do_without() ? Status() : attempt;
   }
   return {};
 }

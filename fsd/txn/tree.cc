@@ -89,9 +89,12 @@ Result<Listing> Tree::list(Ino directory, uint64_t hash) {
   }
   if (stored) {
     std::vector<ListedEntry> batch;
-    XSYNC_TRY(store_.entries(directory, hash, kListBatch, [&](EntryKey key, EntryTarget target) {
+    const Status listed = store_.entries(directory, hash, kListBatch, [&](EntryKey key, EntryTarget target) {
       batch.push_back({key.hash, std::string(key.name), target});
-    }));
+    });
+    // What comes before damage is listed, and the next call fails.
+    if (!listed && batch.empty()) return Errno{listed.error()};
+    if (!listed) listing.next_hash = std::min(listing.next_hash, batch.back().hash + 1);
     add_layer(listing, std::move(batch));
   }
   std::erase_if(listing.entries,

@@ -1,5 +1,6 @@
 // The `xsync` command: the list of its subcommands.
 #include "tools/cli/command.h"
+#include "tools/data/commands.h"
 #include "tools/disk/command.h"
 #include "tools/home/home_command.h"
 #include "tools/mount/commands.h"
@@ -15,6 +16,7 @@ int main(int argc, char** argv) {
         "  xsync status ~/work\n"
         "  sudo umount ~/work");
     cli::add_mount_commands(root);
+    data::add_data_commands(root);
     home::add_home_command(root);
     rig::add_powercut_commands(root);
     rig::add_disk_command(root);

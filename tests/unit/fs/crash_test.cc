@@ -16,6 +16,7 @@
 #include "fsd/base/failure.h"
 #include "fsd/base/fd.h"
 #include "fsd/disk/sim_disk.h"
+#include "fsd/fs/check.h"
 #include "tests/unit/fs/model.h"
 
 #ifndef __has_feature
@@ -183,10 +184,16 @@ class CrashRun {
     if (found == nullptr) return;
     counts_.with_loss += found->digest != history_.back().digest ? 1 : 0;
     if (!chance(8)) return;
+    expect_sound(*fs);
     // The checkpoint after recovery has to cope with whatever the interrupted one left.
     if (!fs->close()) violate("a recovered store does not close");
     fs.reset();
     if (open_and_match(*disk, {.read_only = true}, fs) != found) violate("a checkpoint changed the recovered tree");
+    if (fs) expect_sound(*fs);
+  }
+
+  void expect_sound(FileSystem& fs) {
+    check(fs, {.problem = [&](const std::string& what, bool) { violate("fsck: " + what); }});
   }
 
   void die() {

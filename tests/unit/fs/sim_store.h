@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "fsd/disk/sim_disk.h"
-#include "fsd/fs/file_system.h"
+#include "fsd/fs/check.h"
 #include "tests/unit/fs/pattern.h"
 
 namespace xsync {
@@ -58,6 +58,15 @@ class SimStore : public ::testing::Test {
     std::string bytes(attr->size_bytes, '\0');
     XSYNC_TRY(fs_->read(ino, 0, bytes));
     return bytes;
+  }
+
+  // What fsck says of the store, which is reopened for it.
+  std::string problems() {
+    fs_.reset();
+    std::string lines;
+    check(*FileSystem::open(*disk_, {.read_only = true}), {.problem = [&](auto& what, bool) { lines += what + "\n"; }});
+    reopen();
+    return lines;
   }
 
   std::string logged() {
