@@ -123,8 +123,9 @@ void require_sane_arguments(const PowercutArguments& given) {
 
 SessionOptions settle_arguments(const PowercutArguments& given) {
   require_sane_arguments(given);
-  // A user's checker may not bear company: it may use a fixed port, or a file in /tmp.
-  const uint64_t safe_jobs = given.workload.empty() || given.vm ? 1 : std::max(1U, std::thread::hardware_concurrency());
+  // What the user brings may not bear company: a checker may use a fixed port, and XFS mounts no UUID twice.
+  const bool shipped = !given.workload.empty() && given.mount.empty() && !given.vm;
+  const uint64_t safe_jobs = shipped ? std::max(1U, std::thread::hardware_concurrency()) : 1;
   SessionOptions options{
       .record = {given.size_mib << 20, Seconds(given.flush_ms / 1000), Seconds(given.timeout_s), given.kill_after},
       .campaign = {given.jobs == 0 ? safe_jobs : given.jobs, Seconds(given.budget_s), Seconds(given.check_timeout_s),
@@ -173,7 +174,7 @@ void add_powercut_command(cli::Command& root) {
       .option("--images", "N", given->images, "Check at most this many; 0 is no limit")
       .option("--samples", "N", given->samples, "Images drawn at random at each flush and each output")
       .option("--seed", "N", given->seed, "For the drawing")
-      .option("-j,--jobs", "N", given->jobs, "Images at once; 0 is 1, or one a processor with --workload")
+      .option("-j,--jobs", "N", given->jobs, "Images at once; 0 is 1, or one a processor with --workload and --fs")
       .flag("-x,--stop-at-failure", given->stop_at_failure, "Begin no image after one has failed")
       .flag("--vm", given->vm, "Run the workload in QEMU, kill the machine, and boot again for each image")
       .option("--kernel", "VERSION", given->kernel, "The guest's Debian kernel: 6.12 or 6.1")
