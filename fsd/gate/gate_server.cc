@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include <array>
-#include <cstring>
 #include <vector>
 
 #include "bpf/tracker.h"
@@ -29,7 +28,7 @@ std::string_view bytes_of(const T& value) {
 template <typename T>
 T parse_as(std::string_view bytes) {
   T value{};
-  std::memcpy(&value, bytes.data(), std::min(sizeof value, bytes.size()));
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
   return value;
 }
 
