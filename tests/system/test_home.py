@@ -1,0 +1,138 @@
+"""xsync home."""
+
+import os
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from harness import run, wait_until, xsync, xsync_command
+from harness.mount import mount_points
+
+FSTAB = "# not ours\ntmpfs  /nowhere\ttmpfs noauto 0 0\n"
+AS_ALICE = ["setpriv", "--reuid=4242", "--regid=4242", "--clear-groups"]
+FURNISH = """
+    mkdir -p .config/deep; echo notes > notes; ln notes .config/same; ln -s /etc/passwd link; mkfifo fifo
+    head -c 3M /dev/urandom > $'odd \\xff\\nname'; truncate -s 100G sparse; echo end >> sparse
+    setfattr -n user.colour -v blue notes; setfacl -m u:0:r notes; setfacl -dm u:0:rx .config; touch -d 1960-01-01 old
+    /usr/bin/python3 -c 'import socket; socket.socket(socket.AF_UNIX).bind("agent")'
+"""
+DESCRIBE = """
+    find . -printf '%p %y %m %U %G %T@ %l\\n' | sort; find . -type f -printf '%p %s %n\\n' | sort
+    find . -type f ! -name sparse -print0 | sort -z | xargs -0 md5sum; tail -c 4 sparse
+    getfattr -dm - notes .config
+"""
+
+
+def describe(directory):
+    return run(["bash", "-ec", DESCRIBE], cwd=directory).stdout
+
+
+@pytest.fixture
+def home(installed):
+    path = Path(tempfile.mkdtemp(prefix="homes")) / "alice a"
+    path.parent.chmod(0o755)
+    path.mkdir(0o750)
+    os.chown(path, 4242, 4242)
+    run([*AS_ALICE, "bash", "-ec", FURNISH], cwd=path)
+    accounts = Path("/etc/passwd").read_text()
+    Path("/etc/passwd").write_text(f"{accounts}xsync-alice:x:4242:4242::{path}:/bin/sh\n")
+    Path("/etc/fstab").write_text(FSTAB)
+    yield path
+    Path("/etc/passwd").write_text(accounts)
+    for point in mount_points():
+        if path.parent in point.parents:
+            xsync("unmount", point)
+
+
+def move(*flags, **run_arguments):
+    return xsync("home", "xsync-alice", *flags, **run_arguments)
+
+
+def assert_untouched(home, before):
+    assert describe(home) == before
+    assert Path("/etc/fstab").read_text() == FSTAB
+    assert not [point for point in mount_points() if home.parent in point.parents]
+
+
+def test_a_home_moves_mounts_from_fstab_and_moves_back_with_its_new_files(home):
+    before = describe(home)
+    move("--yes")
+    assert home in mount_points()
+    assert describe(home) == describe(f"{home}.before-xsync") == before
+    run([*AS_ALICE, "sh", "-c", "echo more >> notes; mkdir new"], cwd=home)
+    after = describe(home)
+    run(["umount", home])
+    assert run([*AS_ALICE, "touch", home / "lost"], check=False).returncode != 0
+    run(["mount", home])
+    assert "already" in move("--yes").stdout
+
+    move("--undo", "--yes")
+    assert_untouched(home, after)
+    assert describe(f"{home}.before-xsync") == before
+
+
+def test_it_explains_and_asks_first(home):
+    before = describe(home)
+    assert f"{home}.before-xsync" in move("--dry-run").stdout
+    assert "--yes" in move(check=False).stderr
+    assert move("--yes", "-o", "fast", check=False).returncode == 2
+    assert move("--undo", "--yes", check=False).returncode == 16
+    assert xsync("home", "no-such-user", check=False).returncode == 2
+    assert_untouched(home, before)
+    assert list(home.parent.iterdir()) == [home]
+
+
+def test_it_refuses_while_the_user_has_a_process(home):
+    with subprocess.Popen([*AS_ALICE, "sh", "-c", "echo; read -r line"], stdin=-1, stdout=-1) as session:
+        session.stdout.readline()
+        refused = move("--yes", check=False)
+    assert refused.returncode == 13 and f"pid {session.pid}" in refused.stderr
+
+
+def test_it_refuses_a_disk_without_room(home):
+    small = home.parent / "small"
+    small.mkdir()
+    run(["mount", "-t", "tmpfs", "-o", "size=8M", "tmpfs", small])
+    try:
+        assert move("--yes", "--store", small / "store", check=False).returncode == 17
+    finally:
+        run(["umount", small])
+
+
+def test_a_copy_that_differs_is_not_put_in_use(home):
+    refused = move("--yes", faults=["home_changes_during_copy"], check=False)
+    assert refused.returncode == 1 and "differs" in refused.stderr
+    assert (home / "late").exists()
+    assert_untouched(home, describe(home))
+
+
+@pytest.mark.parametrize(
+    ("step", "ending"),
+    [
+        (b"Verifying", signal.SIGKILL),
+        pytest.param(b"Verifying", signal.SIGINT, marks=pytest.mark.full),
+        pytest.param(b"Copying", signal.SIGKILL, marks=pytest.mark.full),
+        pytest.param(b"Copying", signal.SIGINT, marks=pytest.mark.full),
+    ],
+)
+def test_an_interruption_loses_nothing_and_a_second_run_finishes(home, step, ending):
+    before = describe(home)
+    with subprocess.Popen(xsync_command("home", "xsync-alice", "-y"), stdout=-1, start_new_session=True) as first:
+        wait_until(lambda: first.stdout.readline().startswith(step))
+        os.killpg(first.pid, ending)
+    assert describe(home) == before
+    move("--yes")
+    assert [point for point in mount_points() if home.parent in point.parents] == [home]
+    assert describe(home) == describe(f"{home}.before-xsync") == before
+
+
+def test_a_death_after_the_fstab_line_is_finished_by_a_second_run(home):
+    before = describe(home)
+    assert move("--yes", faults=["home_dies_after_fstab"], check=False).returncode == -signal.SIGKILL
+    assert describe(home) == before
+    move("--yes")
+    assert home in mount_points()
+    assert describe(home) == describe(f"{home}.before-xsync") == before
