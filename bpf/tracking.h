@@ -47,6 +47,10 @@ class Tracking {
   // False if processes that cannot be held share the kernel's caches with those that get early answers. The adapter
   // then makes every access to an inode whose last change is not durable come to the daemon. It never changes.
   virtual bool holds_every_reader() const { return true; }
+
+  // True if the tracker itself gives the newest transaction to a caller of fsync or its kin on the mount. The adapter
+  // then tells the kernel to stop sending those requests. It never changes.
+  virtual bool follows_syncs() const { return false; }
 };
 
 // No tracker: a change, and any answer that shows one, leaves once it is durable, as on a synchronous mount.

@@ -81,8 +81,7 @@ void Session::handle(const Message& request) {
 void Session::dispatch(const Message& request) {
   const Effect effect = describe(request.opcode()).effect;
   if (effect == Effect::kRefused) return context_.outbox.deliver(ENOSYS);
-  // There is nothing to do but depend on the newest transaction, and the Outbox sees to that.
-  if (effect == Effect::kSyncs) return context_.outbox.deliver(context_.fs.failure() != 0 ? EIO : 0);
+  if (effect == Effect::kSyncs) return answer_sync();
   if (request.opcode() == FUSE_SETXATTR) return context_.outbox.deliver(set_xattr(context_).error());
   if (request.opcode() == FUSE_TMPFILE) {
     // libfuse 3.14 does not know TMPFILE, which has the arguments and the answer of CREATE.
@@ -92,6 +91,13 @@ void Session::dispatch(const Message& request) {
     return pass_to_library(bytes);
   }
   pass_to_library(request.bytes());
+}
+
+// There is nothing to do but depend on the newest transaction. If the tracker sees to that, ENOSYS makes this and every
+// later call succeed with no request.
+void Session::answer_sync() {
+  if (context_.fs.failure() != 0) return context_.outbox.deliver(EIO);
+  context_.outbox.deliver(context_.tracking.follows_syncs() ? ENOSYS : 0);
 }
 
 void Session::answer_init(const Message& request) {

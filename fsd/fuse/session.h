@@ -21,6 +21,7 @@ class Session {
 
  private:
   void dispatch(const Message& request);
+  void answer_sync();
   void answer_init(const Message& request);
   void initialize_library(const fuse_init_in& offer);
   void pass_to_library(std::span<char> bytes);
