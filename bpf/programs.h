@@ -1,4 +1,4 @@
-// The BPF programs of one mount, loaded into the kernel. The only file that knows the generated skeleton.
+// The BPF programs of one mount, loaded into the kernel. The only file that knows the generated skeletons.
 #pragma once
 
 #include <atomic>
@@ -7,7 +7,9 @@
 
 #include "bpf/shared.h"
 
-struct tracker_bpf;
+#include "bpf/tracker.h"
+
+struct bpf_object_skeleton;
 
 namespace xsync::tracker {
 
@@ -19,13 +21,15 @@ std::atomic_ref<T> live(T& field) {
 
 class Programs {
  public:
-  // Throws a Failure that names what the kernel or the user lacks.
-  explicit Programs(const tracker_config& config);
+  // Loads those of the first mechanism that the kernel accepts. Throws a Failure that names what is lacking.
+  Programs(const tracker_config& config, Mechanism wanted);
+
+  Mechanism mechanism() const { return mechanism_; }
 
   void attach();
   void detach();
 
-  tracker_state& state() const;
+  tracker_state& state() const { return *state_; }
   introduction introduce_caller() const;
 
   int spaces_fd() const;
@@ -33,9 +37,20 @@ class Programs {
   int ended_holds_fd() const;
   int packet_match_fd() const;
   std::vector<int> descriptors() const;
+  // In the order of GreetingDescriptor.
+  std::vector<int> warden_descriptors() const;
 
  private:
-  std::unique_ptr<tracker_bpf, void (*)(tracker_bpf*)> skeleton_;
+  using Object = std::shared_ptr<bpf_object_skeleton>;
+
+  // Each returns an errno, or 0.
+  int load_gate(const tracker_config& config);
+  int load_compat(const tracker_config& config);
+
+  Mechanism mechanism_ = Mechanism::kGate;
+  Object policy_;
+  Object restarts_;  // in compat mode
+  tracker_state* state_ = nullptr;
 };
 
 }  // namespace xsync::tracker

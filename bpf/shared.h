@@ -109,8 +109,8 @@ enum membership { MEMBERS_ON_TOUCH, MEMBERS_USER, MEMBERS_ALL };
 
 enum {
   NAME_BYTES = 16,
-  EXEMPT_NAMES = 48,
-  PREFIX_BYTES = 1024,
+  EXEMPT_NAMES = 64,
+  PREFIX_BYTES = 256,
   PREFIX_DEPTH = 32,
   STAMP_BITS = 40,
   INODE_STAMPS = 1 << 16,
@@ -119,6 +119,7 @@ enum {
   SPACES = 1 << 15,
   SPACES_WHEN_CROWDED = SPACES - 2048,  // leaves room for forks that are already past the hook
   HOLDS = 1 << 14,
+  THREADS = 1 << 15,
 };
 
 // Fixed when the programs load.
@@ -148,6 +149,7 @@ enum ticket_bits {
 struct ticket {
   __u64 word;
   __u64 dependency;
+  __u64 was_used;  // compat: set by the daemon
 };
 
 // Reasons for which a call in progress raises a busy counter.
@@ -188,13 +190,15 @@ struct tracker_state {
   __u64 holds;
   __u64 hold_total_ns;
   __u64 hold_max_ns;
-  __u64 unused_to_cache_line[8];
+  __u64 enrolling;  // compat: the id of a thread that is about to become a member, above its space_flags
+  __u64 unused_to_cache_line[7];
   __u64 early_answers;
   __u64 late_answers;
   struct packet_state packets;
   __u32 busy[BUSY_COUNTERS];
   struct ticket tickets[TICKETS];
   __u64 inode_stamps[INODE_STAMPS];
+  __u64 mapped_outside[INODE_STAMPS / 64];  // compat: a bit for each slot, never cleared
 };
 
 enum space_flags {
@@ -206,6 +210,8 @@ enum space_flags {
   SPACE_OPAQUE = 32,     // has raised BUSY_OPAQUE until it ends
   SPACE_NOTIFIES = 64,   // its ring may tell an eventfd of each completion
   SPACE_BORROWED = 128,  // a vfork child in the memory of a process that is not a member
+  SPACE_SHARES = 256,    // maps members' memory that could yet be given away
+  SPACE_EXEMPT = 512,    // compat: it still stops in seccomp, but takes no new dependency
 };
 
 // A member: one address space, with all of its threads.
@@ -234,6 +240,50 @@ struct introduction {
   __u64 pid_namespace;
   __u64 network_namespace;
 };
+
+// Compat mode: a piece of a stopped thread's memory, which the warden has copied.
+enum { WINDOWS = 32, WINDOW_BYTES = 512, ENROL_ATTEMPTS = 1000 };
+struct window {
+  __u64 address;
+  __u64 bytes;
+  char contents[WINDOW_BYTES];
+};
+
+// A call that waits in seccomp, as the warden puts it to the policy.
+struct stopped_call {
+  __u64 arguments[6];
+  __u64 windows;       // their address in the warden
+  __u64 txn;           // out: to wait for, or 0
+  __u64 durable;       // out, from the release program, which also puts the newest transaction in `txn`
+  __u64 missed;        // out: the address of the next window to fetch
+  __u32 window_count;  // above WINDOWS if the warden has no room for more
+  __u32 thread_id;
+  __u32 number;
+  __u32 is_32_bit;
+  __u32 enrols;  // the attempt, from 1, if this is the first call of the warden's first process
+  __u32 space_flags;
+};
+
+enum case_outcome { CASE_JUDGED, CASE_NEEDS_MEMORY, CASE_BUSY };
+
+// Whom a warden stands in for, while the policy runs.
+struct proxy {
+  __u64 warden, subject, windows, window_count, missed;
+};
+
+// A call that a signal broke off before it began. The entry with stack 0 says that the thread has had one.
+struct broken_call_key {
+  __u64 stack;
+  __u64 thread_id;
+};
+
+struct broken_call {
+  __u64 next_instruction;
+  __u64 number;
+};
+
+// What stands in a ticket for the request's number, in compat mode.
+static inline __u64 thread_key(__u32 thread_id) { return (__u64)thread_id << 1U; }
 
 static inline __u64 mix(__u64 seed, __u64 value) {
   const __u64 mixed = (seed ^ value) * 0x9e3779b97f4a7c15ULL;

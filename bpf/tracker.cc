@@ -4,12 +4,14 @@
 
 #include <algorithm>
 
+#include "bpf/compat/desk.h"
 #include "bpf/config.h"
 #include "bpf/holds.h"
 #include "bpf/packet_queue.h"
 #include "bpf/programs.h"
 #include "fsd/base/check.h"
 #include "fsd/base/failure.h"
+#include "fsd/base/faults.h"
 
 namespace xsync::tracker {
 namespace {
@@ -37,7 +39,10 @@ unsigned ticket_needed(Reveals reveals) {
 class BpfTracker final : public Tracker {
  public:
   explicit BpfTracker(const Options& options)
-      : precision_(options.precision), programs_(make_config(options)), state_(programs_.state()), ended_(programs_) {
+      : precision_(options.precision),
+        programs_(make_config(options), options.mechanism),
+        state_(programs_.state()),
+        ended_(programs_) {
     state_.pid_namespace = programs_.introduce_caller().pid_namespace;
     if (options.queue_packets) packets_.emplace(programs_);
   }
@@ -47,30 +52,38 @@ class BpfTracker final : public Tracker {
     XSYNC_CHECK(raw(txn) < kGateBytes);
     raise_to(state_.newest, txn);
     raise_to(state_.inode_stamps[inode_slot(raw(ino))], txn);
+    change_is_watched_ |= is_watched_outside(ino);
   }
 
   void note_durable(Txn txn) override {
     raise_to(state_.newest, txn);
     raise_to(state_.durable, txn);
     if (packets_) packets_->note_durable();
+    if (wardens_) wardens_->note_durable();
   }
 
   // The transaction is published before anything is checked, and whoever stops early answers does so before reading
   // the newest transaction. So an early answer is never missed by both.
   Txn release_point(const Request& request) override {
     raise_to(state_.newest, request.newest);
+    const bool is_watched = std::exchange(change_is_watched_, false);
+    const unsigned ticket = use_ticket(request);
     const Txn late = request.reveals == Reveals::kLeavingLink ? request.newest : request.shown;
-    if (raw(late) <= live(state_.durable)) return Txn{0};
-    const bool early = (ticket_of(request.unique) & ticket_needed(request.reveals)) != 0 && may_answer_early(request);
+    if (raw(late) <= live(state_.durable) || holds_nothing_) return Txn{0};
+    const bool early = (ticket & ticket_needed(request.reveals)) != 0 && !is_watched && may_answer_early();
     count(early ? state_.early_answers : state_.late_answers);
     return early ? Txn{0} : late;
   }
 
-  Txn dependency_of(uint64_t unique) override {
-    const Txn dependency{live(state_.tickets[ticket_slot(unique)].dependency).load()};
-    const Txn known = ticket_of(unique) != 0 ? dependency : Txn{live(state_.newest).load()};
+  Txn dependency_of(uint64_t unique, pid_t tid) override {
+    const uint64_t key = ticket_key(unique, tid);
+    const Txn dependency{live(state_.tickets[ticket_slot(key)].dependency).load()};
+    const Txn known = ticket_of(key) != 0 ? dependency : Txn{live(state_.newest).load()};
     return raw(known) > live(state_.durable) ? known : Txn{0};
   }
+
+  bool holds_every_reader() const override { return !is_compat(); }
+  Mechanism mechanism() const override { return programs_.mechanism(); }
 
   void become_keeper(const void* address, dev_t gate_device) override {
     live(state_.gate_device) = kernel_device(gate_device);
@@ -81,17 +94,20 @@ class BpfTracker final : public Tracker {
   // The hooks do nothing until all of them are in place.
   void attach(dev_t mount_device) override {
     programs_.attach();
+    if (is_compat()) wardens_.emplace(programs_, mount_device);
     live(state_.mount_device) = kernel_device(mount_device);
   }
 
-  void serve_packets(std::function<void(Txn)> request_commit) override {
-    if (packets_) packets_->serve(std::move(request_commit));
+  void serve(std::function<void(Txn)> request_commit) override {
+    if (packets_) packets_->serve(request_commit);
+    if (wardens_) wardens_->serve(std::move(request_commit));
   }
 
   std::vector<int> descriptors() const override {
     std::vector<int> fds = programs_.descriptors();
     fds.push_back(ended_.fd());
     if (packets_) std::ranges::copy(packets_->descriptors(), std::back_inserter(fds));
+    if (wardens_) std::ranges::copy(wardens_->descriptors(), std::back_inserter(fds));
     return fds;
   }
 
@@ -105,6 +121,7 @@ class BpfTracker final : public Tracker {
 
   void detach() override {
     if (packets_) packets_->drain();
+    wardens_.reset();
     programs_.detach();
   }
 
@@ -118,30 +135,48 @@ class BpfTracker final : public Tracker {
   void read_ended_holds(const std::function<void(const Hold&)>& visit) override { ended_.read(visit); }
 
  private:
+  bool is_compat() const { return mechanism() == Mechanism::kCompat; }
+  uint64_t ticket_key(uint64_t unique, pid_t tid) const { return is_compat() ? thread_key(tid) : unique; }
+
   // The ticket_bits of a request, or 0 if it has none.
-  unsigned ticket_of(uint64_t unique) const {
-    const __u64 word = live(state_.tickets[ticket_slot(unique)].word);
-    return word >> TICKET_BITS == unique ? word & ((1U << TICKET_BITS) - 1) : 0;
+  unsigned ticket_of(uint64_t key) const {
+    const __u64 word = live(state_.tickets[ticket_slot(key)].word);
+    return word >> TICKET_BITS == key ? word & ((1U << TICKET_BITS) - 1) : 0;
   }
 
-  bool may_answer_early(const Request& request) const {
-    const bool is_forwarded = live(state_.busy[busy_slot(BUSY_FORWARDING, raw(request.ino))]) != 0;
+  unsigned use_ticket(const Request& request) {
+    const uint64_t key = ticket_key(request.unique, request.tid);
+    const unsigned ticket = ticket_of(key);
+    if (ticket != 0 && is_compat()) live(state_.tickets[ticket_slot(key)].was_used).store(1, std::memory_order_relaxed);
+    return ticket;
+  }
+
+  // Whether what is written to the inode may reach the outside with no further check.
+  bool is_watched_outside(Ino ino) const {
+    const __u64 mapped = live(state_.mapped_outside[inode_slot(raw(ino)) / 64]);
+    return live(state_.busy[busy_slot(BUSY_FORWARDING, raw(ino))]) != 0 || (mapped >> (raw(ino) % 64) & 1U) != 0;
+  }
+
+  bool may_answer_early() const {
     return live(state_.early_answers_stopped) == 0 && live(state_.busy[BUSY_OPAQUE]) == 0 &&
-           live(state_.space_count) < SPACES_WHEN_CROWDED && !(request.reveals == Reveals::kChange && is_forwarded);
+           live(state_.space_count) < SPACES_WHEN_CROWDED;
   }
 
+  const bool holds_nothing_ = fault_planted("tracker_holds_nothing");
   Precision precision_;
   Programs programs_;
   tracker_state& state_;
   EndedHolds ended_;
   std::optional<PacketQueue> packets_;
+  std::optional<WardenDesk> wardens_;
+  bool change_is_watched_ = false;  // since the last release_point()
 };
 
 }  // namespace
 
-std::optional<std::string> Tracker::obstacle() {
+std::optional<std::string> Tracker::obstacle(Mechanism mechanism) {
   try {
-    const Programs trial(make_config({}));
+    const Programs trial(make_config({}), mechanism);
     return std::nullopt;
   } catch (const Failure& failure) {
     return failure.what();

@@ -21,9 +21,12 @@ namespace xsync::tracker {
 inline constexpr uint64_t kGateBytes = uint64_t{1} << 40;
 
 enum class Precision { kCausal, kShared };
+// How a call waits: asleep in its own hook, or stopped in seccomp for a warden.
+enum class Mechanism { kBest, kGate, kCompat };
 enum class Members { kOnTouch, kUser, kAll };
 
 struct Options {
+  Mechanism mechanism = Mechanism::kBest;
   Precision precision = Precision::kCausal;
   Members members = Members::kOnTouch;
   uid_t member_uid = 0;             // for Members::kUser
@@ -31,6 +34,9 @@ struct Options {
   bool queue_packets = false;       // adds a firewall rule to the caller's network namespace
   std::string mount_point;          // absolute, with no symlink in it
 };
+
+// As in `-o tracker=`.
+inline const char* mechanism_name(Mechanism mechanism) { return mechanism == Mechanism::kCompat ? "compat" : "gate"; }
 
 // One wait at the gate.
 struct Hold {
@@ -53,7 +59,7 @@ struct Counters {
 class Tracker : public Tracking {
  public:
   // Why this kernel or user cannot have a tracker, in one line, or nothing if they can. Attaches nothing.
-  static std::optional<std::string> obstacle();
+  static std::optional<std::string> obstacle(Mechanism mechanism);
 
   // Loads the programs without attaching them. A process whose name starts with "xsync:" is never a member.
   // Throws a Failure whose message is one line.
@@ -66,8 +72,8 @@ class Tracker : public Tracking {
   // become_keeper().
   virtual void attach(dev_t mount_device) = 0;
 
-  // Starts the thread that releases queued packets, if there is a packet queue. Call once in each new daemon.
-  virtual void serve_packets(std::function<void(Txn)> request_commit) = 0;
+  // Starts the threads that serve the packet queue and the wardens, if there are any. Call once in each new daemon.
+  virtual void serve(std::function<void(Txn)> request_commit) = 0;
 
   // The descriptors that keep the programs attached and the packet rule in place.
   virtual std::vector<int> descriptors() const = 0;
@@ -83,6 +89,8 @@ class Tracker : public Tracking {
   // Drops this process's hold on the programs. It can block while any thread is held: drain the gate first.
   virtual void detach() = 0;
 
+  // Never kBest.
+  virtual Mechanism mechanism() const = 0;
   virtual Counters counters() const = 0;
   virtual std::vector<Hold> current_holds() const = 0;
 

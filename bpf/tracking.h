@@ -42,7 +42,7 @@ class Tracking {
   virtual Txn release_point(const Request& request) = 0;
 
   // The dependency of the process that made this request, or Txn{0} if it has none.
-  virtual Txn dependency_of(uint64_t unique) = 0;
+  virtual Txn dependency_of(uint64_t unique, pid_t tid) = 0;
 
   // False if processes that cannot be held share the kernel's caches with those that get early answers. The adapter
   // then makes every access to an inode whose last change is not durable come to the daemon. It never changes.
@@ -59,7 +59,7 @@ class Untracked final : public Tracking {
   void note_change(Ino /*ino*/, Txn /*txn*/) override {}
   void note_durable(Txn /*txn*/) override {}
   Txn release_point(const Request& request) override { return request.shown; }
-  Txn dependency_of(uint64_t /*unique*/) override { return Txn{0}; }
+  Txn dependency_of(uint64_t /*unique*/, pid_t /*tid*/) override { return Txn{0}; }
 };
 
 }  // namespace xsync::tracker

@@ -68,7 +68,8 @@ INLINE __u8 kind_of_ipc_control(__u32 family, __u32 command) {
 }
 
 // Some calls are many in one.
-VERIFIED_APART int refine_kind(struct call* call NONNULL) {
+VERIFIED_APART int refine_kind(struct call* call) {
+  GIVEN(call);
   struct call_row* row = &call->row;
   switch (row->kind) {
     case CALL_FCNTL:
@@ -97,25 +98,34 @@ VERIFIED_APART int refine_kind(struct call* call NONNULL) {
   return 0;
 }
 
-// Returns false if there is nothing to do for this call.
-INLINE bool decode_call(struct call* call, struct pt_regs* registers, __u64 number) {
-  if (!SEEN(state.mount_device)) return false;
-  const bool is_32_bit = READ(current_task(), thread_info.status) & TS_COMPAT;
+// Finds the row. Returns false if there is nothing to do for this call, whatever its arguments.
+INLINE bool find_row(struct call* call, __u64 number, bool is_32_bit) {
   call->number = is_32_bit ? -1 : (__s32)number;
   call->row = (struct call_row){CALL_UNKNOWN, NO_ARGUMENT, NO_ARGUMENT, NO_ARGUMENT, NO_ARGUMENT};
   if (!is_32_bit && (__u32)number < CALL_ROWS) {
+    barrier_var(number);
     const volatile struct call_row* row = &config.calls[number & (CALL_ROWS - 1)];
     if (row->kind == CALL_INVISIBLE) return false;
     call->row = (struct call_row){row->kind, row->a, row->b, row->c, row->d};
   }
-  // rt_sigreturn ends with this number.
-  if ((__s32)number == -1) return false;
-  call->arguments[0] = is_32_bit ? (__u32)registers->bx : registers->di;
-  call->arguments[1] = is_32_bit ? (__u32)registers->cx : registers->si;
+  return (__s32)number != -1;  // rt_sigreturn ends with this number
+}
+
+// The same for the running thread, with its arguments.
+INLINE bool decode_call(struct call* call, struct pt_regs* registers, __u64 number) {
+  const bool is_32_bit = bpf_get_current_task_btf()->thread_info.status & TS_COMPAT;
+  if (!SEEN(state.mount_device) || !find_row(call, number, is_32_bit)) return false;
+  call->arguments[0] = registers->di;
+  call->arguments[1] = registers->si;
   call->arguments[2] = registers->dx;
   call->arguments[3] = registers->r10;
   call->arguments[4] = registers->r8;
   call->arguments[5] = registers->r9;
+  barrier();
+  if (is_32_bit) {
+    call->arguments[0] = (__u32)registers->bx;
+    call->arguments[1] = (__u32)registers->cx;
+  }
   refine_kind(call);
   return call->row.kind != CALL_INVISIBLE;
 }
@@ -125,7 +135,8 @@ INLINE int directory_argument(const struct call* call, __u8 position) {
 }
 
 // What the call's argument a leads to.
-VERIFIED_APART int describe_operand(struct object* object NONNULL, const struct call* call NONNULL) {
+VERIFIED_APART int describe_operand(struct object* object, const struct call* call) {
+  GIVEN(object && call);
   const __u32 operand = argument(call, call->row.a);
   if (!call->ipc_family) return describe(object, operand);
   const __u64 key = ipc_key(call->ipc_family, operand);

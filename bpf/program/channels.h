@@ -8,7 +8,7 @@
 // A channel with no slot is outside. A slot is given to another channel only while its stamp is durable.
 #pragma once
 
-#include "bpf/program/state.h"
+#include "bpf/program/caller.h"
 
 enum standing {
   OUTSIDE,      // until a member reads it
@@ -40,7 +40,7 @@ INLINE __u64 channel_stamp(__u64 key) {
 // Hands `txn` to whoever receives from the channel. Returns false if that may be the outside.
 VERIFIED_APART truth stamp_channel(__u64 key, __u64 txn) {
   __u64* slot = channel_slot(key);
-  FOR_RANGE(attempt, 0, SWAP_ATTEMPTS) {
+  UP_TO(attempt, SWAP_ATTEMPTS) {
     const __u64 word = SEEN(*slot);
     if (!is_carrier(standing_in(word, key))) return false;
     if ((word & STAMP_MASK) >= txn || __sync_val_compare_and_swap(slot, word, (word & ~STAMP_MASK) | txn) == word) {
@@ -54,7 +54,8 @@ VERIFIED_APART truth stamp_channel(__u64 key, __u64 txn) {
 // Sets the channel's standing, if its present one is among the bits of `from`. Its stamp stays.
 VERIFIED_APART int change_standing(__u64 key, __u32 from, __u64 to) {
   __u64* slot = channel_slot(key);
-  FOR_RANGE(attempt, 0, key ? SWAP_ATTEMPTS : 0) {
+  if (!key) return 0;
+  UP_TO(attempt, SWAP_ATTEMPTS) {
     const __u64 word = SEEN(*slot);
     const enum standing present = standing_in(word, key);
     if (present == to || !(from >> present & 1)) break;

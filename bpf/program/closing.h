@@ -3,7 +3,7 @@
 
 #include "bpf/program/sending.h"
 
-enum { HOLDER_FDS = 256, FD_LIMIT = 1 << 22 };
+enum { HOLDER_FDS = 256, FD_BLOCKS = LIMIT(1 << 16, 1 << 8) };
 
 // The descriptors that one call closes.
 struct closing {
@@ -29,7 +29,8 @@ INLINE bool pipe_closes_inside(const struct object* pipe, __u64 txn) {
 }
 
 // Stamps whatever sees the object close. Returns false if that may be the outside.
-VERIFIED_APART truth closes_inside(const struct object* object NONNULL, __u64 txn) {
+VERIFIED_APART truth closes_inside(const struct object* object, __u64 txn) {
+  GIVEN(object);
   switch (object->target) {
     case TARGET_MOUNT:
     case TARGET_SCRATCH:
@@ -56,7 +57,9 @@ VERIFIED_APART truth closes_inside(const struct object* object NONNULL, __u64 tx
   }
 }
 
-INLINE bool is_closed_by(const struct closing* closing, struct fdtable* table, __u32 fd) {
+VERIFIED_APART truth is_closed_by(const struct closing* closing, __u64 address, __u32 fd) {
+  GIVEN(closing);
+  struct fdtable* table = (struct fdtable*)address;
   if (fd < closing->first || fd > closing->last) return false;
   return !closing->only_on_exec || LOAD(__u64, READ(table, close_on_exec) + fd / 64) >> (fd % 64) & 1;
 }
@@ -65,8 +68,9 @@ INLINE bool is_closed_by(const struct closing* closing, struct fdtable* table, _
 VERIFIED_APART truth keeps_open(__u64 task, __u64 file, const struct closing* closing) {
   struct fdtable* table = descriptors_of((struct task_struct*)task);
   const __u32 count = READ(table, max_fds);
-  FOR_RANGE(fd, 0, count < HOLDER_FDS ? count : HOLDER_FDS) {
-    if ((__u64)file_at(table, fd) == file && !(closing && is_closed_by(closing, table, fd))) return true;
+  struct file** files = READ(table, fd);
+  REPEAT(fd, count, HOLDER_FDS) {
+    if (LOAD(__u64, files + fd) == file && !(closing && is_closed_by(closing, (__u64)table, fd))) return true;
   }
   return false;
 }
@@ -82,10 +86,11 @@ INLINE bool is_kept_inside(const struct closing* closing, struct file* file) {
   return closers_in(closing->task) == 1 && keeps_open((__u64)closing->task, (__u64)file, closing);
 }
 
-VERIFIED_APART truth one_closes_inside(struct closing* closing NONNULL, __u32 fd) {
+VERIFIED_APART truth one_closes_inside(struct closing* closing, __u32 fd) {
+  GIVEN(closing);
   struct fdtable* table = descriptors_of(closing->task);
   struct file* file = file_at(table, fd);
-  if (!file || !is_closed_by(closing, table, fd)) return true;
+  if (!file || !is_closed_by(closing, (__u64)table, fd)) return true;
   struct object object = {};
   describe_file(&object, file);
   if (closes_inside(&object, closing->txn)) return true;
@@ -95,17 +100,34 @@ VERIFIED_APART truth one_closes_inside(struct closing* closing NONNULL, __u32 fd
   return false;
 }
 
-VERIFIED_APART truth all_close_inside(struct closing* closing NONNULL) {
-  const __u32 count = READ(descriptors_of(closing->task), max_fds);
-  if (count > FD_LIMIT || closing->first > FD_LIMIT) return closing->first >= count;
-  FOR_RANGE(fd, closing->first, closing->last < count ? closing->last + 1 : count) {
-    if (!one_closes_inside(closing, fd)) return false;
+// Descriptors go by blocks of 64, as the kernel marks the open ones.
+INLINE __u32 block_count(struct task_struct* task) { return READ(descriptors_of(task), max_fds) / 64; }
+INLINE __u64 open_in_block(struct task_struct* task, __u32 block) {
+  return LOAD(__u64, READ(descriptors_of(task), open_fds) + block);
+}
+
+VERIFIED_APART truth block_closes_inside(struct closing* closing, __u32 block) {
+  GIVEN(closing);
+  if (block < closing->first / 64 || block > closing->last / 64) return true;
+  const __u64 open = open_in_block(closing->task, block);
+  REPEAT(i, open ? 64 : 0, 64) {
+    if (open >> i & 1 && !one_closes_inside(closing, block * 64 + i)) return false;
   }
   return true;
 }
 
+VERIFIED_APART truth all_close_inside(struct closing* closing) {
+  GIVEN(closing);
+  if (closing->first == closing->last) return one_closes_inside(closing, closing->first);
+  const __u32 count = block_count(closing->task);
+  REPEAT(block, count, FD_BLOCKS) {
+    if (!block_closes_inside(closing, block)) return false;
+  }
+  return count <= FD_BLOCKS;
+}
+
 // The parent gets the status, and the children, dead ones too, go to a process that may be outside.
-VERIFIED_APART truth ends_inside(struct closing* closing NONNULL) {
+INLINE bool ends_inside(struct closing* closing) {
   struct task_struct* task = closing->task;
   struct task_struct* parent = READ(task, real_parent);
   announce(closing->txn);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bpf/program/calls.h"
-#include "bpf/program/gate.h"
+
 #include "bpf/program/paths.h"
 #include "bpf/program/rings.h"
 #include "bpf/program/signals.h"
@@ -12,10 +12,10 @@ struct verdict {
   __u32 target;
 };
 
-VERIFIED_APART truth path_is_under_mount(int directory_fd, __u64 address, bool makes_symlink) {
+VERIFIED_APART truth path_is_under_mount(int directory_fd, __u64 address, truth makes_symlink) {
   struct path_walk walk = {.address = address};
   const bool under = first_place(&walk, directory_fd) == PLACE_MOUNT;
-  if (makes_symlink && (!under || rest_climbs(&walk))) note_foreign_symlink();
+  if (makes_symlink && (!under || rest_climbs(&walk)) && !is_short_of_memory()) note_foreign_symlink();
   return under;
 }
 
@@ -42,7 +42,8 @@ INLINE bool names_mount(const struct call* call) {
 }
 
 // Whether a change to this path stays inside. Leaves in the thread the view that the call may prove.
-VERIFIED_APART truth changes_inside(struct thread* thread NONNULL, int directory_fd, __u64 address, bool opens) {
+VERIFIED_APART truth changes_inside(struct thread* thread, int directory_fd, __u64 address, truth opens) {
+  GIVEN(thread);
   struct path_walk walk = {.address = address};
   const __u32 place = first_place(&walk, directory_fd);
   thread->view = walk.view;
@@ -53,7 +54,8 @@ VERIFIED_APART truth changes_inside(struct thread* thread NONNULL, int directory
 }
 
 // The names on the way are not known, so the call depends on the newest transaction from the start.
-VERIFIED_APART __u64 change_paths(struct thread* thread NONNULL, const struct call* call NONNULL) {
+VERIFIED_APART __u64 change_paths(struct thread* thread, const struct call* call) {
+  GIVEN(thread && call);
   const struct call_row* row = &call->row;
   const bool opens = row->kind == CALL_OPEN || row->kind == CALL_OPEN_HOW;
   thread->ticket = TICKET_READ | TICKET_CHANGE;
@@ -103,17 +105,13 @@ INLINE bool controls_inside(const struct object* object, const struct call* call
 }
 
 // For a call on a descriptor or a System V object: the transaction to wait for.
-VERIFIED_APART __u64 judge_operand(struct space* space NONNULL, struct thread* thread NONNULL,
-                                   const struct call* call NONNULL) {
+VERIFIED_APART __u64 judge_operand(struct space* space, struct thread* thread, const struct call* call) {
+  GIVEN(space && thread && call);
   struct object* object = &thread->object;
   const struct call_row* row = &call->row;
   const __u64 txn = dependency(space);
   describe_operand(object, call);
   switch (row->kind) {
-    case CALL_INSPECT:
-      return 0;
-    case CALL_READ:
-      return receive(space, object);
     case CALL_VMSPLICE:
       if (object->file && !(READ(object->file, f_mode) & FMODE_WRITE)) return receive(space, object);
       break;
@@ -136,13 +134,18 @@ VERIFIED_APART __u64 judge_operand(struct space* space NONNULL, struct thread* t
   return (row->kind == CALL_CONTROL ? controls_inside(object, call, txn) : send_to(object, txn)) ? 0 : txn;
 }
 
-VERIFIED_APART int judge_messages(struct verdict* verdict NONNULL, struct space* space NONNULL,
-                                  struct thread* thread NONNULL, const struct call* call NONNULL) {
+VERIFIED_APART int judge_messages(struct verdict* verdict, struct space* space, struct thread* thread,
+                                  const struct call* call) {
+  GIVEN(verdict && space && thread && call);
   const __u32 count = call->row.c == NO_ARGUMENT ? 1 : argument(call, call->row.c);
   describe_operand(&thread->object, call);
-  FOR_RANGE(i, 0, count < MESSAGES_A_CALL ? count : MESSAGES_A_CALL) {
+  if (count > MESSAGES_A_CALL) {
+    verdict->txn = newest();
+    if (thread->object.target == TARGET_UNIX) become_opaque(space);
+  }
+  REPEAT(i, count, MESSAGES_A_CALL) {
     const __u64 address = argument(call, call->row.b) + MESSAGE_STRIDE * (__u64)i;
-    verdict->txn = later(verdict->txn, send_message(space, &thread->object, address));
+    raise_stamp(&verdict->txn, send_message(space, &thread->object, address));
   }
   return 0;
 }
@@ -156,8 +159,8 @@ INLINE bool is_last_thread(struct thread* thread) {
 }
 
 // For a call that closes descriptors or ends the process.
-VERIFIED_APART int judge_closing(struct verdict* verdict NONNULL, struct thread* thread NONNULL,
-                                 const struct call* call NONNULL, __u64 txn) {
+VERIFIED_APART int judge_closing(struct verdict* verdict, struct thread* thread, const struct call* call, __u64 txn) {
+  GIVEN(verdict && thread && call);
   enum { CLOSE_RANGE_CLOEXEC = 4 };
   const __u8 kind = call->row.kind;
   struct closing closing = {.task = current_task(), .txn = txn, .last = ~0U, .only_on_exec = kind == CALL_EXEC};
@@ -186,10 +189,10 @@ INLINE bool may_create_ipc(const struct call* call) {
   return (__u32)argument(call, call->row.a) == 0 || argument(call, call->row.b) & IPC_CREATE;
 }
 
-// Default deny: a kind that is not named here waits for the caller's dependency.
-VERIFIED_APART int judge(struct verdict* verdict NONNULL, struct space* space NONNULL, struct thread* thread NONNULL,
-                         const struct call* call NONNULL) {
-  const __u64 txn = dependency(space);
+// Handles the calls that send nothing, and returns false for any other. Only a member that is exposed waits in one.
+VERIFIED_APART truth judge_quiet(struct verdict* verdict, struct space* space, struct thread* thread,
+                                 const struct call* call) {
+  GIVEN(verdict && space && thread && call);
   switch (call->row.kind) {
     case CALL_OBSERVE:
     case CALL_POLL:
@@ -199,33 +202,49 @@ VERIFIED_APART int judge(struct verdict* verdict NONNULL, struct space* space NO
     case CALL_UNMAP:
     case CALL_RING_SETUP:
     case CALL_RENAME_SELF:
-      break;
+      return true;
     case CALL_SURVEY:
       thread->ticket |= TICKET_CHANGE;
-      break;
+      return true;
     case CALL_ANNOUNCE:
-      announce(txn);
-      break;
+      announce(dependency(space));
+      return true;
     case CALL_FORK:
       *verdict = (struct verdict){is_crowded() ? newest() : 0, TARGET_PROCESS};
-      break;
+      return true;
     case CALL_WATCH:
       set_flags(space, SPACE_WATCHES);
-      break;
+      return true;
     case CALL_LOOKUP:
       look_up(thread, call);
-      break;
+      return true;
     case CALL_OPEN:
     case CALL_OPEN_HOW:
       thread->ticket |= TICKET_CHANGE;
-      if (open_can_change(call)) *verdict = (struct verdict){change_paths(thread, call), TARGET_FILE};
-      break;
-    case CALL_CHANGE:
-    case CALL_SYMLINK:
-      *verdict = (struct verdict){change_paths(thread, call), TARGET_FILE};
-      break;
+      return !open_can_change(call);
     case CALL_READ:
     case CALL_INSPECT:
+      describe_operand(&thread->object, call);
+      if (call->row.kind == CALL_READ)
+        *verdict = (struct verdict){receive(space, &thread->object), TARGET_SHARED_MEMORY};
+      return true;
+    default:
+      return false;
+  }
+}
+
+// Default deny: a kind that is not named here waits for the caller's dependency.
+INLINE void judge_loud(struct verdict* verdict, struct space* space, struct thread* thread, const struct call* call) {
+  const __u64 txn = dependency(space);
+  switch (call->row.kind) {
+    case CALL_SYMLINK:
+      names_mount(call);  // notes a symlink that may be in a private /tmp
+      __attribute__((fallthrough));
+    case CALL_OPEN:
+    case CALL_OPEN_HOW:
+    case CALL_CHANGE:
+      *verdict = (struct verdict){change_paths(thread, call), TARGET_FILE};
+      break;
     case CALL_WRITE:
     case CALL_SENDTO:
     case CALL_ALTER:
@@ -279,22 +298,16 @@ VERIFIED_APART int judge(struct verdict* verdict NONNULL, struct space* space NO
       verdict->txn = txn;
       break;
   }
-  return 0;
 }
 
-INLINE void on_entry(const struct call* call) {
-  struct space* space = space_of(current_task());
-  if ((!space || call->row.kind == CALL_SYMLINK) && (names_mount(call) || is_enrolled()) && !space) space = join();
-  if (!space) return;
-  struct thread* thread = current_thread(BPF_LOCAL_STORAGE_GET_F_CREATE);
-  if (!thread) {
-    hold_until(newest(), call, TARGET_NONE);
-    return;
-  }
+INLINE void begin_call(struct space* space, struct thread* thread) {
   end_busy(thread);
-  *thread = (struct thread){.in_call = true, .ticket = TICKET_READ | TICKET_LEAVE};
+  *thread = (struct thread){.id = thread->id, .in_call = true, .ticket = TICKET_READ | TICKET_LEAVE};
   refresh_mappings(space);
-  struct verdict verdict = {};
-  judge(&verdict, space, thread, call);
-  hold_until(verdict.txn, call, verdict.target);
+}
+
+// Starts a member's call: stamps what it sends, and works out what it must wait for.
+INLINE void judge(struct verdict* verdict, struct space* space, struct thread* thread, const struct call* call) {
+  begin_call(space, thread);
+  if (!judge_quiet(verdict, space, thread, call)) judge_loud(verdict, space, thread, call);
 }

@@ -3,13 +3,14 @@
 
 #include "bpf/program/calls.h"
 #include "bpf/program/closing.h"
-#include "bpf/program/gate.h"
+
 #include "bpf/program/memory.h"
 #include "bpf/program/paths.h"
 
 // Joins the current process if the object has told it something. One that cannot join leaves the channel outside.
 // A private /tmp recruits nobody: it may belong to the members of another mount.
-VERIFIED_APART int outsider_receives(const struct object* object NONNULL, bool consumes) {
+VERIFIED_APART int outsider_receives(const struct object* object, truth consumes) {
+  GIVEN(object);
   const bool is_file = object->target == TARGET_MOUNT;
   const bool carries = object->target == TARGET_MEMORY || (is_channel(object) && consumes);
   if ((is_file || (carries && !is_durable(stamp_of(object)))) && join()) return 0;
@@ -18,12 +19,13 @@ VERIFIED_APART int outsider_receives(const struct object* object NONNULL, bool c
 }
 
 // A descriptor that the call has returned. `is_new` if nobody else can have its object yet.
-VERIFIED_APART int note_descriptor(__u32 fd, bool is_new, bool inside) {
+VERIFIED_APART int note_descriptor(__u32 fd, truth is_new, truth inside) {
   struct object object = {};
   describe(&object, fd);
   if (!object.file) return 0;
   const __u32 mode = READ(object.file, f_mode);
   struct inode* inode = READ(object.file, f_inode);
+  if (COMPAT && object.target == TARGET_MOUNT && !state.superblock) note_superblock((__u64)READ(inode, i_sb));
   if (!inside) outsider_receives(&object, false);
   if (object.target == TARGET_TERMINAL && is_pty_master(object.file) && !is_new) {
     note_made(object.in, inside);
@@ -41,7 +43,8 @@ VERIFIED_APART int note_descriptor(__u32 fd, bool is_new, bool inside) {
 }
 
 // Notes the objects that the call has made or taken up, by members and outsiders alike.
-VERIFIED_APART int note_results(const struct call* call NONNULL, __s64 result, bool inside) {
+VERIFIED_APART int note_results(const struct call* call, __s64 result, truth inside) {
+  GIVEN(call);
   enum { IN_PROGRESS = -115, IPC_EXCLUSIVE = 02000 };
   const struct call_row* row = &call->row;
   __u32 fds[2];
@@ -79,7 +82,8 @@ INLINE bool has_operand(const struct call* call) {
 }
 
 // For a process that is not a member: joins it if the call has shown it the mount or a carrier's contents.
-VERIFIED_APART int outsider_returns(const struct call* call NONNULL, __s64 result) {
+VERIFIED_APART int outsider_returns(const struct call* call, __s64 result) {
+  GIVEN(call);
   const __u8 kind = call->row.kind;
   struct object object = {};
   if (kind == CALL_READ || kind == CALL_INSPECT || kind == CALL_SPLICE || kind == CALL_VMSPLICE || kind == CALL_LOCK ||
@@ -96,8 +100,9 @@ VERIFIED_APART int outsider_returns(const struct call* call NONNULL, __s64 resul
 }
 
 // What a call on a descriptor or a System V object has told a member.
-VERIFIED_APART int learn_from_operand(struct space* space NONNULL, const struct object* object NONNULL,
-                                      const struct call* call NONNULL, __s64 result) {
+VERIFIED_APART int learn_from_operand(struct space* space, const struct object* object, const struct call* call,
+                                      __s64 result) {
+  GIVEN(space && object && call);
   const __u8 kind = call->row.kind;
   const bool looks = kind == CALL_READ || kind == CALL_INSPECT || kind == CALL_LOOKUP || kind == CALL_SPLICE;
   if (kind == CALL_LOCK) {
@@ -117,7 +122,8 @@ VERIFIED_APART int learn_from_operand(struct space* space NONNULL, const struct 
 }
 
 // What the splice has moved is in its destination now.
-VERIFIED_APART int finish_splice(struct space* space NONNULL, const struct call* call NONNULL) {
+VERIFIED_APART int finish_splice(struct space* space, const struct call* call) {
+  GIVEN(space && call);
   struct object destination = {};
   describe(&destination, argument(call, call->row.b));
   if (destination.target == TARGET_MOUNT) take(space, newest(), ROUTE_CHANGE);
@@ -125,22 +131,29 @@ VERIFIED_APART int finish_splice(struct space* space NONNULL, const struct call*
   return 0;
 }
 
-// A member that now has an exempt name waits for all that it may have seen, and leaves.
-VERIFIED_APART int leave_if_exempt(struct space* space NONNULL, const struct call* call NONNULL) {
-  if (READ(current_task(), vfork_done) || !is_exempt()) return 0;
-  const __u32 count = READ(descriptors_of(current_task()), max_fds);
-  FOR_RANGE(fd, 0, count < FD_LIMIT ? count : FD_LIMIT) {
-    struct object object = {};
-    describe(&object, fd);
-    if (object.target != TARGET_TERMINAL) give_away(space, fd);
+VERIFIED_APART int give_away_block(struct space* space, __u32 block) {
+  GIVEN(space);
+  const __u64 open = open_in_block(current_task(), block);
+  REPEAT(i, open ? 64 : 0, 64) {
+    if (open >> i & 1) give_away(space, block * 64 + i, false);
   }
-  hold_until(newest(), call, TARGET_PROCESS);
-  remove_space((__u64)READ(current_task(), mm));
   return 0;
 }
 
+// Whether the call has given the member an exempt name. If so its descriptors are outside from now on, and it must
+// wait for the newest transaction before it outputs anything.
+VERIFIED_APART truth becomes_exempt(struct space* space, const struct call* call) {
+  GIVEN(space && call);
+  if (call->row.kind != CALL_EXEC && call->row.kind != CALL_RENAME_SELF) return false;
+  if (READ(current_task(), vfork_done) || !is_exempt()) return false;
+  const __u32 count = block_count(current_task());
+  REPEAT(block, count, FD_BLOCKS) give_away_block(space, block);
+  return true;
+}
+
 // The call has shown where its path leads if it made a request of the daemon, or opened a file in that place.
-VERIFIED_APART int prove_view(const struct thread* thread NONNULL, const struct call* call NONNULL, __s64 result) {
+VERIFIED_APART int prove_view(const struct thread* thread, const struct call* call, __s64 result) {
+  GIVEN(thread && call);
   struct object opened = {};
   if (result >= 0 && (call->row.kind == CALL_OPEN || call->row.kind == CALL_OPEN_HOW)) describe(&opened, result);
   if (!thread->view_is_scratch) {
@@ -153,8 +166,8 @@ VERIFIED_APART int prove_view(const struct thread* thread NONNULL, const struct 
 }
 
 // `thread` is null if the process was not a member at the call's entry.
-VERIFIED_APART int learn(struct space* space NONNULL, const struct thread* thread, const struct call* call NONNULL,
-                         __s64 result) {
+VERIFIED_APART int learn(struct space* space, const struct thread* thread, const struct call* call, __s64 result) {
+  GIVEN(space && call);
   struct object object = {};
   if (has_operand(call) || (thread && thread->inspects)) {
     if (thread) {
@@ -191,7 +204,8 @@ VERIFIED_APART int learn(struct space* space NONNULL, const struct thread* threa
       add_mapping_flags(space, flags_of_mapping((__u64)file_at(descriptors_of(current_task()), result), false));
       break;
     case CALL_UNKNOWN:
-      set_flags(space, SPACE_UNSCANNED);
+      // It may have mapped anything.
+      set_flags(space, COMPAT ? SPACE_EXPOSED : SPACE_UNSCANNED);
       take(space, newest(), ROUTE_UNKNOWN);
       break;
     case CALL_RING_ENTER:
@@ -205,7 +219,8 @@ VERIFIED_APART int learn(struct space* space NONNULL, const struct thread* threa
   return 0;
 }
 
-INLINE void on_exit(const struct call* call, __s64 result) {
+// Ends a call. Returns the caller's space, if it is a member by now.
+INLINE struct space* end_call(const struct call* call, __s64 result) {
   struct space* space = space_of(current_task());
   if (!space && is_enrolled()) space = join();
   note_results(call, result, space && !is_exposed(current_task(), space));
@@ -213,9 +228,9 @@ INLINE void on_exit(const struct call* call, __s64 result) {
   if (!space) {
     outsider_returns(call, result);
     space = space_of(current_task());
-    if (!space) return;
+    if (!space) return 0;
   }
-  struct thread* thread = current_thread(0);
+  struct thread* thread = current_thread(false);
   if (thread && !thread->in_call) thread = 0;
   learn(space, thread, call, result);
   if (thread) {
@@ -224,6 +239,5 @@ INLINE void on_exit(const struct call* call, __s64 result) {
     thread->in_call = false;
   }
   refresh_mappings(space);
-  if (is_exposed(current_task(), space)) hold_until(dependency(space), call, TARGET_SHARED_MEMORY);
-  if (call->row.kind == CALL_EXEC || call->row.kind == CALL_RENAME_SELF) leave_if_exempt(space, call);
+  return space;
 }

@@ -3,20 +3,10 @@
 
 #include <asm-generic/errno.h>
 
-#include "bpf/program/members.h"
+#include "bpf/program/holds.h"
 
-// By thread id. A full map hides a hold from `xsync status`, and changes nothing else.
-struct {
-  __uint(type, BPF_MAP_TYPE_HASH);
-  __uint(max_entries, HOLDS);
-  __type(key, __u32);
-  __type(value, struct hold);
-} holds SEC(".maps");
-
-struct {
-  __uint(type, BPF_MAP_TYPE_RINGBUF);
-  __uint(max_entries, 1 << 18);
-} ended_holds SEC(".maps");
+extern int bpf_dynptr_from_file(struct file* file, __u32 flags, struct bpf_dynptr* contents) __ksym;
+extern int bpf_dynptr_file_discard(struct bpf_dynptr* contents) __ksym;
 
 // With no gate to sleep on, a held thread spins. Nobody could end it, so after this long it ends itself.
 #define GATE_PATIENCE_NS 10000000000ULL
@@ -54,7 +44,8 @@ struct wait {
 };
 
 // Only the durable number releases a live process: the read says nothing.
-VERIFIED_APART truth wait_is_over(struct wait* wait NONNULL) {
+VERIFIED_APART truth wait_is_over(struct wait* wait) {
+  GIVEN(wait);
   if (is_durable(wait->txn)) return true;
   if (SEEN(state.abandoned)) {
     const struct hold* hold = bpf_map_lookup_elem(&holds, &wait->tid);
@@ -69,33 +60,21 @@ VERIFIED_APART truth wait_is_over(struct wait* wait NONNULL) {
 // Loops have a bound of 2^23 rounds, so there are two of them.
 enum { WAIT_ROUNDS = 1 << 22 };
 
-VERIFIED_APART truth wait_many_rounds(struct wait* wait NONNULL) {
-  FOR_RANGE(round, 0, WAIT_ROUNDS) {
+VERIFIED_APART truth wait_many_rounds(struct wait* wait) {
+  GIVEN(wait);
+  UP_TO(round, WAIT_ROUNDS) {
     if (wait_is_over(wait)) return true;
   }
   return false;
 }
 
 VERIFIED_APART int wait_and_record(__u64 txn, __s32 call_number, __u32 target) {
-  struct hold hold = {.txn = txn,
-                      .start_ns = bpf_ktime_get_ns(),
-                      .pid = process_id(current_task()),
-                      .call = call_number,
-                      .target = target};
-  struct wait wait = {.txn = txn, .gate_seen_ns = hold.start_ns, .tid = (__u32)bpf_get_current_pid_tgid()};
-  bpf_probe_read_kernel(hold.program, sizeof hold.program, &READ(current_task(), group_leader)->comm);
-  bpf_map_update_elem(&holds, &wait.tid, &hold, BPF_ANY);
-  FOR_RANGE(round, 0, WAIT_ROUNDS) {
+  struct wait wait = {.txn = txn, .gate_seen_ns = bpf_ktime_get_ns(), .tid = (__u32)bpf_get_current_pid_tgid()};
+  begin_hold(wait.tid, txn, call_number, target);
+  UP_TO(round, WAIT_ROUNDS) {
     if (wait_many_rounds(&wait)) break;
   }
-  bpf_map_delete_elem(&holds, &wait.tid);
-
-  hold.wait_ns = bpf_ktime_get_ns() - hold.start_ns;
-  __sync_fetch_and_add(&state.holds, 1);
-  __sync_fetch_and_add(&state.hold_total_ns, hold.wait_ns);
-  raise_stamp(&state.hold_max_ns, hold.wait_ns);
-  bpf_ringbuf_output(&ended_holds, &hold, sizeof hold, 0);
-  return 0;
+  return end_hold(wait.tid);
 }
 
 INLINE void hold_until(__u64 txn, const struct call* call, __u32 target) {

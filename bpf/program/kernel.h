@@ -1,7 +1,4 @@
-// The few kernel types and constants that the tracker uses, and the one way to read them.
-//
-// A pointer to a kernel object is a plain number to the verifier, and READ() of a bad one gives 0. Field offsets are
-// fixed up at load time (CO-RE).
+// The few kernel types and constants that the tracker uses. Field offsets are fixed up at load time (CO-RE).
 #pragma once
 
 #include <linux/bpf.h>
@@ -30,7 +27,7 @@ typedef struct {
 } FIELD_BY_NAME possible_net_t;
 
 struct pt_regs {
-  unsigned long di, si, dx, r10, r8, r9, bx, cx, orig_ax;
+  unsigned long di, si, dx, r10, r8, r9, bx, cx, orig_ax, ip, sp;
 } FIELD_BY_NAME;
 struct thread_info {
   __u32 status;
@@ -67,6 +64,9 @@ struct nsproxy {
   struct mnt_namespace* mnt_ns;
   struct net* net_ns;
 } FIELD_BY_NAME;
+struct seccomp {
+  int mode;
+} FIELD_BY_NAME;
 struct task_struct {
   struct thread_info thread_info;
   unsigned flags, ptrace;
@@ -78,6 +78,7 @@ struct task_struct {
   struct completion* vfork_done;
   const struct cred* cred;
   char comm[16];
+  struct seccomp seccomp;
   struct fs_struct* fs;
   struct files_struct* files;
   struct nsproxy* nsproxy;
@@ -118,6 +119,16 @@ struct mount {
   struct mnt_namespace* mnt_ns;
   __u64 mnt_id_unique;
 } FIELD_BY_NAME;
+// As they were before Linux 6.18.
+struct super_block___listed {
+  struct list_head s_mounts;
+} FIELD_BY_NAME;
+struct mount___listed {
+  struct list_head mnt_instance;
+} FIELD_BY_NAME;
+struct mnt_namespace___numbered {
+  __u64 seq;
+} FIELD_BY_NAME;
 struct path {
   struct vfsmount* mnt;
   struct dentry* dentry;
@@ -128,7 +139,11 @@ struct fs_struct {
 struct file_lock_context {
   struct list_head flc_flock, flc_posix, flc_lease;
 } FIELD_BY_NAME;
+struct address_space {
+  atomic_t i_mmap_writable;
+} FIELD_BY_NAME;
 struct inode {
+  struct address_space* i_mapping;
   unsigned short i_mode;
   unsigned long i_ino;
   unsigned i_nlink;
@@ -283,70 +298,3 @@ enum {
   MQUEUE_MAGIC = 0x19800202,
 };
 #define AIO_RING_MAGIC 0xa10a10a1U
-
-struct bpf_iter_task_vma {
-  __u64 opaque;
-};
-struct bpf_iter_num {
-  __u64 opaque;
-};
-extern void* bpf_rdonly_cast(const void* address, __u32 type) __ksym;
-extern struct task_struct* bpf_task_from_pid(int pid) __ksym;
-extern struct task_struct* bpf_task_from_vpid(int pid) __ksym;
-extern void bpf_task_release(struct task_struct* task) __ksym;
-extern int bpf_iter_task_vma_new(struct bpf_iter_task_vma* it, struct task_struct* task, __u64 address) __ksym;
-extern struct vm_area_struct* bpf_iter_task_vma_next(struct bpf_iter_task_vma* it) __ksym;
-extern void bpf_iter_task_vma_destroy(struct bpf_iter_task_vma* it) __ksym;
-extern int bpf_iter_num_new(struct bpf_iter_num* it, int start, int end) __ksym;
-extern int* bpf_iter_num_next(struct bpf_iter_num* it) __ksym;
-extern void bpf_iter_num_destroy(struct bpf_iter_num* it) __ksym;
-extern int bpf_dynptr_from_file(struct file* file, __u32 flags, struct bpf_dynptr* contents) __ksym;
-extern int bpf_dynptr_file_discard(struct bpf_dynptr* contents) __ksym;
-
-// A load that cannot fault, at a tenth of the cost of bpf_probe_read_kernel().
-#define LOAD(type, address) (*(type*)bpf_rdonly_cast(address, 0))
-#define READ(object, field)                        \
-  ({                                               \
-    typeof(object) object_ = (object);             \
-    LOAD(typeof(object_->field), &object_->field); \
-  })
-#define CONTAINER(type, field, address) ((type*)((char*)(address) - bpf_core_field_offset(((type*)0)->field)))
-#define ELEMENT(array, index) ((typeof(array))((char*)(array) + (__u64)(index) * bpf_core_type_size(typeof(*(array)))))
-
-// Runs its body with `index` from `start` to below `end`. The verifier walks it a few times, whatever the bounds.
-#define FOR_RANGE(index, start, end)                                                                              \
-  for (int index __attribute__((unused)) = 0, index##_once = 1; index##_once; index##_once = 0)                   \
-    for (struct bpf_iter_num index##_loop __attribute__((cleanup(bpf_iter_num_destroy))),                         \
-         *index##_started __attribute__((unused)) = (bpf_iter_num_new(&index##_loop, start, end), &index##_loop); \
-         next_index(&index##_loop, &index);)
-
-static __always_inline bool next_index(struct bpf_iter_num* loop, int* index) {
-  const int* next = bpf_iter_num_next(loop);
-  if (next) *index = *next;
-  return next != 0;
-}
-
-// A function that the verifier checks once, apart from its callers. It takes and returns numbers, or takes pointers
-// to the tracker's own structures.
-#define VERIFIED_APART __attribute__((noinline))
-// Its bool. With a real one, clang makes a return from a loop read a register that was never set.
-typedef int truth;
-#define NONNULL __attribute__((btf_decl_tag("arg:nonnull")))
-#define INLINE static __always_inline
-
-INLINE struct task_struct* current_task(void) { return (struct task_struct*)bpf_get_current_task(); }
-
-// Turns a pointer whose type the verifier knows into a number.
-INLINE __u64 address_of(const void* pointer) {
-  __u64 address = 0;
-  bpf_probe_read_kernel(&address, sizeof address, &pointer);
-  return address;
-}
-
-INLINE bool list_is_empty(struct list_head* list) { return READ(list, next) == list; }
-INLINE bool read_user(void* to, __u32 bytes, __u64 address) {
-  return bpf_copy_from_user(to, bytes, (void*)address) == 0;
-}
-
-// The first eight bytes of a string, as a number. `text` is a literal of at least seven characters.
-#define WORD(text) (*(const __u64*)(text))

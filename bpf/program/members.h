@@ -1,9 +1,7 @@
 // Who is a member, who is exempt, and how a process joins.
 #pragma once
 
-#include "bpf/program/state.h"
-
-enum { PID_LEVELS = 33 };
+#include "bpf/program/caller.h"
 
 INLINE struct space* space_of(struct task_struct* task) {
   __u64 key = (__u64)READ(task, mm);
@@ -13,19 +11,11 @@ INLINE struct space* space_of(struct task_struct* task) {
   return bpf_map_lookup_elem(&spaces, &key);
 }
 
-// The process's number in the mount's pid namespace, or 0 if it lives outside of it.
-VERIFIED_APART __u32 process_id_at(__u64 task) {
-  struct pid* pid = READ(READ((struct task_struct*)task, group_leader), thread_pid);
-  struct upid* numbers = pid->numbers;
-  const __u32 levels = READ(pid, level) + 1;
-  FOR_RANGE(level, 0, levels < PID_LEVELS ? levels : PID_LEVELS) {
-    struct upid* number = ELEMENT(numbers, level);
-    if ((__u64)READ(number, ns) == state.pid_namespace) return READ(number, nr);
-  }
-  return 0;
+INLINE void take(struct space* space, __u64 txn, __u32 route) {
+  if (is_cut(route) || (COMPAT && space->flags & SPACE_EXEMPT)) return;
+  if (is_cut(ROUTE_THREAD) && READ(current_task(), pid) != READ(current_task(), tgid)) return;
+  raise_stamp(&space->dependency, txn);
 }
-
-INLINE __u32 process_id(struct task_struct* task) { return process_id_at((__u64)task); }
 
 VERIFIED_APART truth is_exempt(void) {
   struct task_struct* leader = READ(current_task(), group_leader);
@@ -33,9 +23,9 @@ VERIFIED_APART truth is_exempt(void) {
   __u64 name[2] = {};
   bpf_probe_read_kernel_str(name, sizeof name, &leader->comm);
   if (name[0] << 16 == WORD("xsync:\0") << 16) return true;
-  FOR_RANGE(i, 0, config.exempt_count) {
-    if ((__u32)i >= EXEMPT_NAMES) break;
-    if (config.exempt[i][0] == name[0] && config.exempt[i][1] == name[1]) return true;
+  REPEAT(i, config.exempt_count, EXEMPT_NAMES) {
+    const volatile __u64* exempt = config.exempt[i & (EXEMPT_NAMES - 1)];
+    if (exempt[0] == name[0] && exempt[1] == name[1]) return true;
   }
   return false;
 }
@@ -66,14 +56,16 @@ VERIFIED_APART int join_unless_exempt(void) {
   return 0;
 }
 
+// In compat mode a process cannot join: it is a member from when a warden takes it on.
 INLINE struct space* join(void) {
+  if (COMPAT) return 0;
   join_unless_exempt();
   return space_of(current_task());
 }
 
 // Whether `members=` names the current process.
 INLINE bool is_enrolled(void) {
-  if (config.members == MEMBERS_ON_TOUCH) return false;
+  if (COMPAT || config.members == MEMBERS_ON_TOUCH) return false;
   if (config.members == MEMBERS_USER) {
     const struct cred* cred = READ(current_task(), cred);
     if (READ(cred, uid.val) != config.member_uid && READ(cred, euid.val) != config.member_uid) return false;
@@ -94,7 +86,8 @@ INLINE void become_opaque(struct space* space) {
 
 // The outside can see into this member with no call of its own: through shared memory, or as its debugger.
 INLINE bool is_exposed(struct task_struct* task, const struct space* space) {
-  return SEEN(space->flags) & (SPACE_EXPOSED | SPACE_BORROWED) || (READ(task, ptrace) && !space_of(READ(task, parent)));
+  return SEEN(space->flags) & (SPACE_EXPOSED | SPACE_BORROWED | SPACE_EXEMPT) ||
+         (READ(task, ptrace) && !space_of(READ(task, parent)));
 }
 
 // Whether a dependency can be handed to this process without waiting.

@@ -92,7 +92,8 @@ INLINE void describe_anonymous(struct object* object) {
   }
 }
 
-VERIFIED_APART int describe_file_at(struct object* object NONNULL, __u64 address) {
+VERIFIED_APART int describe_file_at(struct object* object, __u64 address) {
+  GIVEN(object);
   enum { PIDFS_MAGIC = 0x50494446 };
   struct file* file = (struct file*)address;
   *object = (struct object){.file = file};
@@ -129,7 +130,8 @@ VERIFIED_APART int describe_file_at(struct object* object NONNULL, __u64 address
 
 INLINE void describe_file(struct object* object, struct file* file) { describe_file_at(object, (__u64)file); }
 
-VERIFIED_APART int describe(struct object* object NONNULL, __u32 fd) {
+VERIFIED_APART int describe(struct object* object, __u32 fd) {
+  GIVEN(object);
   describe_file(object, file_at(descriptors_of(current_task()), fd));
   return 0;
 }
@@ -140,7 +142,8 @@ INLINE bool is_channel(const struct object* object) { return object->target >= T
 INLINE bool is_nameless(const struct object* object) { return READ(READ(object->file, f_inode), i_nlink) == 0; }
 
 // What a process may have learned by receiving from the object, or by looking at it.
-VERIFIED_APART __u64 stamp_of(const struct object* object NONNULL) {
+VERIFIED_APART __u64 stamp_of(const struct object* object) {
+  GIVEN(object);
   switch (object->target) {
     case TARGET_MOUNT:
       return busy(BUSY_FILLING, object->in) ? newest() : inode_stamp(object->in);

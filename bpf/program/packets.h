@@ -10,7 +10,8 @@ struct socket_slot socket_slots[SOCKET_SLOTS];
 INLINE struct socket_slot* socket_slot(__u64 sock) { return &socket_slots[(mix(0, sock) >> 40) & (SOCKET_SLOTS - 1)]; }
 
 // Makes the socket's packets wait for `txn`, so that the call need not. Returns false if the queue does not see them.
-VERIFIED_APART truth queue_packets_of(const struct object* object NONNULL, __u64 txn, bool closing) {
+VERIFIED_APART truth queue_packets_of(const struct object* object, __u64 txn, truth closing) {
+  GIVEN(object);
   if (object->target != TARGET_TCP && object->target != TARGET_UDP) return false;
   struct sock* sock = sock_of(object->file);
   if (network_of(sock) != SEEN(state.packets.network)) return false;

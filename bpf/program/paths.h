@@ -12,7 +12,14 @@
 
 #include "bpf/program/objects.h"
 
-enum { PATH_BYTES = 4096, CHUNK_BYTES = 64, VIEW_SLOTS = 1 << 10, MOUNTS_WALKED = 1 << 12, LINK_BITS = 1 << 16 };
+enum {
+  PATH_BYTES = LIMIT(4096, 256),
+  LEADING_DOTS = 32,
+  CHUNK_BYTES = 64,
+  VIEW_SLOTS = 1 << 10,
+  MOUNTS_WALKED = LIMIT(1 << 12, 1 << 6),
+  LINK_BITS = 1 << 16
+};
 
 __u64 trusted_views[VIEW_SLOTS];
 // The mount point's parent, its parent, and so on. Only a hint: trust comes from the view.
@@ -40,7 +47,8 @@ struct path_walk {
 };
 
 // The byte at `offset`, or -1. A chunk ends at a multiple of its size, so it never reaches into another page.
-VERIFIED_APART int path_byte(struct path_walk* walk NONNULL, __u32 offset) {
+VERIFIED_APART int path_byte(struct path_walk* walk, __u32 offset) {
+  GIVEN(walk);
   if (offset - walk->chunk_offset >= walk->chunk_bytes) {
     const __u64 address = walk->address + offset;
     const __u32 bytes = CHUNK_BYTES - (address & (CHUNK_BYTES - 1));
@@ -55,7 +63,8 @@ VERIFIED_APART int path_byte(struct path_walk* walk NONNULL, __u32 offset) {
 INLINE bool ends_name(int byte) { return byte == '/' || byte == 0; }
 
 // 1 if the name at `offset` is ".", 2 if it is "..", else 0.
-VERIFIED_APART int dots_at(struct path_walk* walk NONNULL, __u32 offset) {
+VERIFIED_APART int dots_at(struct path_walk* walk, __u32 offset) {
+  GIVEN(walk);
   if (path_byte(walk, offset) != '.') return 0;
   const int second = path_byte(walk, offset + 1);
   if (ends_name(second)) return 1;
@@ -63,8 +72,9 @@ VERIFIED_APART int dots_at(struct path_walk* walk NONNULL, __u32 offset) {
 }
 
 // Moves past leading slashes, "." and "..". Returns false if that would leave the mount that the walk is on.
-VERIFIED_APART truth skip_to_first_name(struct path_walk* walk NONNULL) {
-  FOR_RANGE(step, 0, PATH_BYTES) {
+VERIFIED_APART truth skip_to_first_name(struct path_walk* walk) {
+  GIVEN(walk);
+  UP_TO(step, LEADING_DOTS) {
     const int dots = dots_at(walk, walk->offset);
     if (dots == 0 && path_byte(walk, walk->offset) != '/') return true;
     if (dots == 2) {
@@ -76,8 +86,10 @@ VERIFIED_APART truth skip_to_first_name(struct path_walk* walk NONNULL) {
   return false;
 }
 
-VERIFIED_APART truth rest_climbs(struct path_walk* walk NONNULL) {
-  FOR_RANGE(offset, walk->offset, PATH_BYTES) {
+VERIFIED_APART truth rest_climbs(struct path_walk* walk) {
+  GIVEN(walk);
+  UP_TO(i, PATH_BYTES) {
+    const __u32 offset = walk->offset + i;
     const int byte = path_byte(walk, offset);
     if (byte <= 0) return byte < 0;
     if (byte == '/' && dots_at(walk, offset + 1) == 2) return true;
@@ -86,17 +98,21 @@ VERIFIED_APART truth rest_climbs(struct path_walk* walk NONNULL) {
 }
 
 // Whether the rest of the path starts with the mount point's last `height` + 1 names.
-VERIFIED_APART truth spells_prefix(struct path_walk* walk NONNULL, __u32 height) {
+VERIFIED_APART truth spells_prefix(struct path_walk* walk, __u32 height) {
+  GIVEN(walk);
   const __u32 start = config.prefix_tail[height & (PREFIX_DEPTH - 1)];
-  FOR_RANGE(i, start, config.prefix_bytes) {
-    if (path_byte(walk, walk->offset + i - start) != (unsigned char)config.prefix[i & (PREFIX_BYTES - 1)]) return false;
+  const __u32 bytes = config.prefix_bytes - start;
+  REPEAT(i, bytes, PREFIX_BYTES) {
+    if (path_byte(walk, walk->offset + i) != (unsigned char)config.prefix[(start + i) & (PREFIX_BYTES - 1)])
+      return false;
   }
-  return ends_name(path_byte(walk, walk->offset + config.prefix_bytes - start));
+  return ends_name(path_byte(walk, walk->offset + bytes));
 }
 
 // Whether the rest of the path starts with up to eight bytes, given as a WORD().
-VERIFIED_APART truth spells(struct path_walk* walk NONNULL, __u64 word, __u32 bytes) {
-  FOR_RANGE(i, 0, bytes) {
+VERIFIED_APART truth spells(struct path_walk* walk, __u64 word, __u32 bytes) {
+  GIVEN(walk);
+  REPEAT(i, bytes, 8) {
     if (path_byte(walk, walk->offset + i) != (int)(word >> (8 * (i & 7)) & 0xff)) return false;
   }
   return true;
@@ -109,8 +125,9 @@ struct climb {
 };
 
 // Goes to the parent directory, across mounts, and adds the name that it leaves to the digest.
-VERIFIED_APART int climb_up(struct climb* climb NONNULL) {
-  FOR_RANGE(stacked, 0, PREFIX_DEPTH) {
+VERIFIED_APART int climb_up(struct climb* climb) {
+  GIVEN(climb);
+  UP_TO(stacked, PREFIX_DEPTH) {
     if (climb->directory != READ(climb->mount, mnt.mnt_root)) break;
     climb->directory = READ(climb->mount, mnt_mountpoint);
     climb->mount = READ(climb->mount, mnt_parent);
@@ -121,7 +138,23 @@ VERIFIED_APART int climb_up(struct climb* climb NONNULL) {
 }
 
 INLINE struct mnt_namespace* current_mounts(void) { return READ(READ(current_task(), nsproxy), mnt_ns); }
-INLINE __u64 namespace_id(void) { return READ(READ(current_mounts(), root), mnt_id_unique); }
+
+// A number that no other mount namespace has had.
+INLINE __u64 namespace_id(void) {
+  struct mnt_namespace___numbered* numbered = (void*)current_mounts();
+  return bpf_core_field_exists(numbered->seq) ? READ(numbered, seq) : READ(READ(current_mounts(), root), mnt_id_unique);
+}
+
+// The mount of our file system after `mount`, the first if that is null, or null at the end.
+VERIFIED_APART __u64 next_mount(__u64 superblock, __u64 mount) {
+  if (bpf_core_field_exists(((struct mount*)0)->mnt_next_for_sb)) {
+    return (__u64)(mount ? READ((struct mount*)mount, mnt_next_for_sb)
+                         : READ((struct super_block*)superblock, s_mounts));
+  }
+  struct list_head* head = &((struct super_block___listed*)superblock)->s_mounts;
+  struct list_head* link = READ(mount ? &((struct mount___listed*)mount)->mnt_instance : head, next);
+  return link == head || !link ? 0 : (__u64)CONTAINER(struct mount___listed, mnt_instance, link);
+}
 
 INLINE __u64 table_digest(const struct path_walk* walk) {
   const __u64 table = mix(namespace_id(), READ(current_mounts(), event));
@@ -130,37 +163,46 @@ INLINE __u64 table_digest(const struct path_walk* walk) {
 
 enum { VIEW_HAS_NO_MOUNT = 1, VIEW_HAS_SUBMOUNT };
 
+// Climbs from the top of a mount as far as the mount point is deep.
+VERIFIED_APART int climb_from(struct climb* climb, __u64 mount, truth notes_ancestors) {
+  GIVEN(climb);
+  climb->mount = (struct mount*)mount;
+  climb->directory = READ(climb->mount, mnt.mnt_root);
+  REPEAT(height, config.prefix_depth, PREFIX_DEPTH) {
+    climb_up(climb);
+    if (notes_ancestors) ancestors[height & (PREFIX_DEPTH - 1)] = (__u64)climb->directory;
+  }
+  return 0;
+}
+
 // The caller's view of the mount, or why it has none.
-VERIFIED_APART __u64 view_of_mount(const struct path_walk* walk NONNULL) {
+VERIFIED_APART __u64 view_of_mount(const struct path_walk* walk) {
+  GIVEN(walk);
   struct climb climb = {};
-  struct mount* mount = READ((struct super_block*)SEEN(state.superblock), s_mounts);
-  FOR_RANGE(walked, 0, MOUNTS_WALKED) {
-    if (!mount) return climb.mount ? mix(climb.digest, table_digest(walk)) : VIEW_HAS_NO_MOUNT;
-    if (READ(mount, mnt_ns) == current_mounts()) {
-      if (!list_is_empty(&mount->mnt_mounts)) break;
-      climb.mount = mount;
-      climb.directory = READ(mount, mnt.mnt_root);
-      FOR_RANGE(height, 0, config.prefix_depth) climb_up(&climb);
-    }
-    mount = READ(mount, mnt_next_for_sb);
+  struct mnt_namespace* mounts = current_mounts();
+  const __u64 table = table_digest(walk);
+  struct mount* mount = 0;
+  UP_TO(walked, MOUNTS_WALKED) {
+    mount = (struct mount*)next_mount(SEEN(state.superblock), (__u64)mount);
+    if (!mount) return climb.mount ? mix(climb.digest, table) : VIEW_HAS_NO_MOUNT;
+    if (READ(mount, mnt_ns) != mounts) continue;
+    if (!list_is_empty(&mount->mnt_mounts)) break;
+    climb_from(&climb, (__u64)mount, false);
   }
   return VIEW_HAS_SUBMOUNT;
 }
 
-// Called at the first request. The oldest mount is the last in the list.
-VERIFIED_APART int note_superblock(__u64 address) {
-  struct climb climb = {.mount = READ((struct super_block*)address, s_mounts)};
-  FOR_RANGE(walked, 0, MOUNTS_WALKED) {
-    struct mount* older = READ(climb.mount, mnt_next_for_sb);
-    if (!older) break;
-    climb.mount = older;
+// Called when the file system is first seen.
+VERIFIED_APART int note_superblock(__u64 superblock) {
+  struct climb climb = {};
+  struct mnt_namespace* mounts = current_mounts();
+  __u64 mount = 0;
+  UP_TO(walked, MOUNTS_WALKED) {
+    mount = next_mount(superblock, mount);
+    if (!mount || READ((struct mount*)mount, mnt_ns) == mounts) break;
   }
-  climb.directory = READ(climb.mount, mnt.mnt_root);
-  FOR_RANGE(height, 0, config.prefix_depth) {
-    climb_up(&climb);
-    ancestors[height & (PREFIX_DEPTH - 1)] = (__u64)climb.directory;
-  }
-  state.superblock = address;
+  climb_from(&climb, mount, true);
+  state.superblock = superblock;
   return 0;
 }
 
@@ -168,7 +210,7 @@ VERIFIED_APART int note_superblock(__u64 address) {
 VERIFIED_APART truth scratch_is_closed(__u64 address) {
   struct list_head* children = &((struct mount*)address)->mnt_mounts;
   struct list_head* link = READ(children, next);
-  FOR_RANGE(walked, 0, MOUNTS_WALKED) {
+  UP_TO(walked, MOUNTS_WALKED) {
     if (link == children) return true;
     struct mount* child = CONTAINER(struct mount, mnt_child, link);
     if (!is_ours(READ(child, mnt.mnt_sb)) || !list_is_empty(&child->mnt_mounts)) break;
@@ -202,23 +244,26 @@ INLINE bool start_walk(struct path_walk* walk, int directory_fd, bool absolute) 
   return true;
 }
 
-VERIFIED_APART truth leads_to_mount(struct path_walk* walk NONNULL, bool absolute) {
+VERIFIED_APART truth leads_to_mount(struct path_walk* walk, bool absolute) {
+  GIVEN(walk);
   if (!state.superblock || !config.prefix_depth) return false;
   if (absolute) return spells_prefix(walk, config.prefix_depth - 1);
-  FOR_RANGE(height, 0, config.prefix_depth) {
+  REPEAT(height, config.prefix_depth, PREFIX_DEPTH) {
     if (ancestors[height & (PREFIX_DEPTH - 1)] == (__u64)walk->directory) return spells_prefix(walk, height);
   }
   return false;
 }
 
 // Where the path goes first. `walk` comes zeroed but for its address.
-VERIFIED_APART __u32 first_place(struct path_walk* walk NONNULL, int directory_fd) {
+VERIFIED_APART __u32 first_place(struct path_walk* walk, int directory_fd) {
+  GIVEN(walk);
   const int first = walk->address ? path_byte(walk, 0) : 0;
   if (first == 0 && directory_fd != AT_FDCWD) return PLACE_DESCRIPTOR;
   const bool absolute = first == '/';
   if (first < 0 || !start_walk(walk, directory_fd, absolute)) return PLACE_ELSEWHERE;
   const bool stays = skip_to_first_name(walk);
   if (is_ours(READ(walk->mount, mnt_sb))) {
+    if (COMPAT && !state.superblock) note_superblock((__u64)READ(walk->mount, mnt_sb));
     if (!stays || !list_is_empty(&mount_of(walk->mount)->mnt_mounts)) walk->view = VIEW_HAS_SUBMOUNT;
     return PLACE_MOUNT;
   }
@@ -238,7 +283,8 @@ VERIFIED_APART __u32 first_place(struct path_walk* walk NONNULL, int directory_f
 }
 
 // Whether a path that goes first to `place` is sure to end where the outside cannot see.
-VERIFIED_APART truth stays_inside(struct path_walk* walk NONNULL, __u32 place) {
+VERIFIED_APART truth stays_inside(struct path_walk* walk, __u32 place) {
+  GIVEN(walk);
   if (place != PLACE_MOUNT && (place != PLACE_SCRATCH || scratch_may_have_links())) return false;
   return (!walk->view || SEEN(*view_slot(walk->view)) == walk->view) && !rest_climbs(walk);
 }

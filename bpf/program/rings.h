@@ -13,27 +13,47 @@ enum submission {
   SUBMISSION_OPAQUE,  // may send data that it reads later
 };
 
-enum { SUBMISSIONS_A_CALL = 1 << 16 };
+enum { SUBMISSIONS_A_CALL = LIMIT(1 << 16, 1 << 7) };
 
-// Whether the descriptor is a file of the mount, which is then stamped.
-VERIFIED_APART truth is_file_inside(__u32 fd) {
+// Whether a write to the descriptor stays inside. If so, its target is stamped.
+VERIFIED_APART truth writes_inside(__u32 fd, truth allows_channels) {
   struct object object = {};
   describe(&object, fd);
-  return object.target == TARGET_MOUNT && send_to(&object, newest());
+  return (object.target == TARGET_MOUNT || (allows_channels && is_channel(&object))) && send_to(&object, newest());
 }
 
-VERIFIED_APART __u32 judge_entry(__u64 address) {
-  struct io_uring_sqe* entry = (struct io_uring_sqe*)address;
+INLINE struct io_uring_sqe* ring_entry(struct io_ring_ctx* ring, __u32 position) {
+  const __u32 mask = READ(ring, sq_entries) - 1;
+  __u32* indirect = READ(ring, sq_array);
+  const __u32 index = (indirect ? LOAD(__u32, indirect + (position & mask)) : position) & mask;
+  return READ(ring, sq_sqes) + (READ(ring, flags) & IORING_SETUP_SQE128 ? 2 * index : index);
+}
+
+VERIFIED_APART __u32 judge_entry(__u64 ring, __u32 position) {
+  struct io_uring_sqe* entry = ring_entry((struct io_ring_ctx*)ring, position);
   const __u8 flags = READ(entry, flags);
   const __u8 opcode = READ(entry, opcode);
   if (opcode == IORING_OP_SPLICE || opcode == IORING_OP_TEE) return SUBMISSION_OPAQUE;
-  const bool is_file_io = opcode == IORING_OP_READ || opcode == IORING_OP_WRITE || opcode == IORING_OP_READV ||
-                          opcode == IORING_OP_WRITEV || opcode == IORING_OP_READ_FIXED ||
-                          opcode == IORING_OP_WRITE_FIXED || opcode == IORING_OP_FSYNC;
   if (flags & (IOSQE_IO_LINK | IOSQE_IO_HARDLINK | IOSQE_IO_DRAIN)) return SUBMISSION_OPAQUE;
-  if (opcode == IORING_OP_NOP || opcode == IORING_OP_TIMEOUT) return SUBMISSION_INSIDE;
-  return is_file_io && !(flags & IOSQE_FIXED_FILE) && is_file_inside(READ(entry, fd)) ? SUBMISSION_INSIDE
-                                                                                      : SUBMISSION_OUTPUT;
+  switch (opcode) {
+    case IORING_OP_NOP:
+    case IORING_OP_TIMEOUT:
+    case IORING_OP_POLL_ADD:
+    case IORING_OP_READ:
+    case IORING_OP_READV:
+    case IORING_OP_READ_FIXED:
+    case IORING_OP_RECV:
+    case IORING_OP_RECVMSG:
+      return SUBMISSION_INSIDE;
+    case IORING_OP_WRITE:
+    case IORING_OP_WRITEV:
+    case IORING_OP_WRITE_FIXED:
+    case IORING_OP_FSYNC:
+      return !(flags & IOSQE_FIXED_FILE) && writes_inside(READ(entry, fd), true) ? SUBMISSION_INSIDE
+                                                                                 : SUBMISSION_OUTPUT;
+    default:
+      return SUBMISSION_OUTPUT;
+  }
 }
 
 // Whether a submission of this sort waits in the ring.
@@ -44,18 +64,16 @@ VERIFIED_APART truth ring_has(__u64 address, __u32 wanted) {
   if (flags & (IORING_SETUP_SQPOLL | SETUP_SQE_MIXED | SETUP_SQ_REWIND)) return true;
   const __u32 head = READ(ring, cached_sq_head);
   const __u32 waiting = READ(READ(ring, rings), sq.tail) - head;
-  const __u32 mask = READ(ring, sq_entries) - 1;
-  FOR_RANGE(i, 0, waiting <= mask ? waiting : mask + 1) {
-    __u32* indirect = READ(ring, sq_array);
-    const __u32 index = indirect ? LOAD(__u32, indirect + ((head + i) & mask)) & mask : (head + i) & mask;
-    struct io_uring_sqe* entries = READ(ring, sq_sqes);
-    if (judge_entry((__u64)ELEMENT(entries, flags & IORING_SETUP_SQE128 ? 2 * index : index)) == wanted) return true;
+
+  REPEAT(i, waiting, SUBMISSIONS_A_CALL) {
+    if (judge_entry(address, head + i) == wanted) return true;
   }
-  return false;
+  return waiting > SUBMISSIONS_A_CALL;
 }
 
 // Before io_uring_enter: the transaction to wait for.
-VERIFIED_APART __u64 enter_ring(struct space* space NONNULL, const struct call* call NONNULL) {
+VERIFIED_APART __u64 enter_ring(struct space* space, const struct call* call) {
+  GIVEN(space && call);
   enum { ENTER_REGISTERED_RING = 1 << 4 };
   set_flags(space, SPACE_RING);
   if ((__u32)argument(call, 1) == 0) return 0;
@@ -70,21 +88,27 @@ VERIFIED_APART __u64 enter_ring(struct space* space NONNULL, const struct call* 
   return READ(ring, io_ev_fd) || ring_has((__u64)ring, SUBMISSION_OUTPUT) ? newest() : 0;
 }
 
-// Before io_submit, which does its reads and writes in order before it returns: the transaction to wait for.
-VERIFIED_APART __u64 submit_aio(struct space* space NONNULL, struct thread* thread NONNULL,
-                                const struct call* call NONNULL) {
-  const __u64 count = argument(call, 1);
-  set_flags(space, SPACE_RING);
-  FOR_RANGE(i, 0, count < SUBMISSIONS_A_CALL ? count : SUBMISSIONS_A_CALL) {
-    __u64 address;
-    struct iocb request;
-    if (!read_user(&address, sizeof address, argument(call, 2) + 8 * (__u64)i)) break;
-    if (!read_user(&request, sizeof request, address)) break;
-    if (request.aio_flags & IOCB_FLAG_RESFD || !is_file_inside(request.aio_fildes)) {
-      be_busy(thread, BUSY_OPAQUE);
-      return newest();
-    }
+// `address` is that of a pointer to the request. One that cannot be read ends the call.
+VERIFIED_APART truth aio_stays_inside(__u64 address) {
+  struct iocb request;
+  if (!read_user(&address, sizeof address, address) || !read_user(&request, sizeof request, address)) return true;
+  return !(request.aio_flags & IOCB_FLAG_RESFD) && writes_inside(request.aio_fildes, false);
+}
+
+VERIFIED_APART truth all_aio_stays_inside(__u64 addresses, __u64 count) {
+  REPEAT(i, count, SUBMISSIONS_A_CALL) {
+    if (!aio_stays_inside(addresses + 8 * (__u64)i)) return false;
   }
-  thread->ticket |= TICKET_CHANGE;
-  return 0;
+  return count <= SUBMISSIONS_A_CALL;
+}
+
+// Before io_submit, which on the mount does its reads and writes before it returns: the transaction to wait for.
+INLINE __u64 submit_aio(struct space* space, struct thread* thread, const struct call* call) {
+  set_flags(space, SPACE_RING);
+  if (all_aio_stays_inside(argument(call, 2), argument(call, 1))) {
+    thread->ticket |= TICKET_CHANGE;
+    return 0;
+  }
+  be_busy(thread, BUSY_OPAQUE);
+  return newest();
 }

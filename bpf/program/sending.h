@@ -5,7 +5,8 @@
 #include "bpf/program/packets.h"
 
 // Stamps the object with `txn`. Returns false if the outside can see what is sent to it.
-VERIFIED_APART truth send_to(const struct object* object NONNULL, __u64 txn) {
+VERIFIED_APART truth send_to(const struct object* object, __u64 txn) {
+  GIVEN(object);
   switch (object->target) {
     case TARGET_NONE:
     case TARGET_SINK:
@@ -14,7 +15,7 @@ VERIFIED_APART truth send_to(const struct object* object NONNULL, __u64 txn) {
     case TARGET_MOUNT:
       // The page cache shows the data before the daemon hears of it.
       raise_stamp(&state.inode_stamps[inode_slot(object->out)], txn);
-      return !busy(BUSY_FORWARDING, object->out);
+      return !is_watched_outside(object->out);
     case TARGET_MEMORY:
       return is_nameless(object);
     case TARGET_TERMINAL:
@@ -25,14 +26,16 @@ VERIFIED_APART truth send_to(const struct object* object NONNULL, __u64 txn) {
   }
 }
 
-// The descriptor is on its way to a process that the tracker may not be able to hold.
-VERIFIED_APART int give_away(struct space* space NONNULL, __u32 fd) {
+// The descriptor is on its way to a process that the tracker may not be able to hold. Every command inherits
+// its terminal, so that is given away only when it is sent.
+VERIFIED_APART int give_away(struct space* space, __u32 fd, truth with_terminals) {
+  GIVEN(space);
   struct object object = {};
   describe(&object, fd);
   if (!object.file) return 0;
   note_memory_given_away(READ(object.file, f_inode));
   if (object.target == TARGET_RING) become_opaque(space);
-  if (!is_channel(&object)) return 0;
+  if (!is_channel(&object) || (object.target == TARGET_TERMINAL && !with_terminals)) return 0;
   if (READ(object.file, f_mode) & FMODE_READ) {
     note_given_away(object.in);
   } else {
@@ -49,33 +52,46 @@ struct control_header {
   __u64 bytes;
   __s32 level, type;
 };
-enum { MESSAGE_STRIDE = 64, MESSAGES_A_CALL = 1024, RIGHTS_A_MESSAGE = 253, CONTROLS_A_MESSAGE = 1 << 13 };
+enum {
+  MESSAGE_STRIDE = 64,
+  MESSAGES_A_CALL = LIMIT(1024, 64),
+  RIGHTS_A_MESSAGE = 253,
+  CONTROLS_A_MESSAGE = 16,
+};
 
-// Gives away each descriptor in a message's control data. Returns whether there was one.
-VERIFIED_APART truth give_away_rights(struct space* space NONNULL, __u64 control, __u64 control_bytes) {
+// Gives away the descriptors in the control message at `*address`, and moves past it. Returns how many, or -1.
+VERIFIED_APART int give_away_control(struct space* space, __u64* address) {
+  GIVEN(space && address);
   enum { SOL_SOCKET = 1, SCM_RIGHTS = 1 };
-  struct {
-    __u64 offset, found;
-  } scan;
-  bpf_probe_read_kernel(&scan, sizeof scan, 0);  // zeros that the verifier does not count through
-  FOR_RANGE(count, 0, CONTROLS_A_MESSAGE) {
-    struct control_header header;
-    const __u64 address = control + scan.offset;
-    if (scan.offset + sizeof header > control_bytes || !read_user(&header, sizeof header, address)) break;
-    if (header.bytes < sizeof header) break;
-    const __u64 fds = header.level == SOL_SOCKET && header.type == SCM_RIGHTS ? (header.bytes - sizeof header) / 4 : 0;
-    FOR_RANGE(i, 0, fds < RIGHTS_A_MESSAGE ? fds : RIGHTS_A_MESSAGE) {
-      __u32 fd;
-      if (read_user(&fd, sizeof fd, address + sizeof header + 4 * (__u64)i)) give_away(space, fd);
-    }
-    scan.found |= fds;
-    scan.offset += (header.bytes + 7) & ~7ULL;
+  struct control_header header;
+  if (!read_user(&header, sizeof header, *address) || header.bytes < sizeof header) return -1;
+  const __u32 fds = header.level == SOL_SOCKET && header.type == SCM_RIGHTS ? (header.bytes - sizeof header) / 4 : 0;
+  REPEAT(i, fds, RIGHTS_A_MESSAGE) {
+    __u32 fd;
+    if (read_user(&fd, sizeof fd, *address + sizeof header + 4 * (__u64)i)) give_away(space, fd, true);
   }
-  return scan.found != 0;
+  *address += (header.bytes + 7) & ~7ULL;
+  return fds & 0xffff;
+}
+
+// Gives away each descriptor in a message's control data. Returns whether there may have been one.
+VERIFIED_APART truth give_away_rights(struct space* space, __u64 control, __u64 control_bytes) {
+  GIVEN(space);
+  __u64 address = control;
+  int found = 0;
+  UP_TO(count, CONTROLS_A_MESSAGE) {
+    if (address + sizeof(struct control_header) > control + control_bytes) return found;
+    const int fds = give_away_control(space, &address);
+    if (fds < 0) return true;
+    found |= fds;
+  }
+  become_opaque(space);
+  return true;
 }
 
 // For one message of sendmsg or sendmmsg: the transaction to wait for.
-VERIFIED_APART __u64 send_message(struct space* space NONNULL, const struct object* socket NONNULL, __u64 address) {
+VERIFIED_APART __u64 send_message(struct space* space, const struct object* socket, __u64 address) {
+  GIVEN(space && socket);
   const __u64 txn = dependency(space);
   struct message message;
   if (!read_user(&message, sizeof message, address)) return txn;
@@ -90,7 +106,8 @@ VERIFIED_APART __u64 send_message(struct space* space NONNULL, const struct obje
 // splice, tee, sendfile and copy_file_range may block, and then move data that is newer than this check. So for as
 // long as the call lasts, either its destination counts as having seen everything, or its source counts as outside.
 // `thread->object` is the source. Returns the transaction to wait for.
-VERIFIED_APART __u64 splice_to(struct space* space NONNULL, struct thread* thread NONNULL, __u32 fd) {
+VERIFIED_APART __u64 splice_to(struct space* space, struct thread* thread, __u32 fd) {
+  GIVEN(space && thread);
   const struct object* source = &thread->object;
   struct object destination = {};
   describe(&destination, fd);

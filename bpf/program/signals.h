@@ -12,9 +12,10 @@ INLINE bool acts_by_default(struct task_struct* task, __u32 signal) {
   return !READ(ELEMENT(actions, (signal - 1) & 63), sa.sa_handler);
 }
 
-// A signal that the only thread has blocked stays pending, and is judged when it is let in.
+// A signal that the only thread has blocked stays pending, and is judged when it is let in. Compat mode does
+// not stop a change of the mask, which is too common.
 INLINE bool is_blocked(struct task_struct* task, __u32 signal) {
-  return READ(READ(task, signal), live.counter) == 1 &&
+  return !COMPAT && READ(READ(task, signal), live.counter) == 1 &&
          (READ(task, blocked.sig[0]) | READ(task, real_blocked.sig[0])) & signal_bit(signal);
 }
 
@@ -22,26 +23,20 @@ INLINE bool is_blocked(struct task_struct* task, __u32 signal) {
 VERIFIED_APART __u64 signal_to(int pid, __u32 signal, __u64 txn) {
   if (signal == 0) return 0;
   announce(txn);
-  struct task_struct* found = pid > 0 ? bpf_task_from_vpid(pid) : 0;
-  if (!found) return txn;
-  struct closing closing = {.task = (struct task_struct*)address_of(found)};
-  struct space* space = space_of(closing.task);
-  __u64 wait_for = txn;
-  if (space && !is_exposed(closing.task, space)) {
-    closing.txn = later(txn, dependency(space));
-    const bool ends = acts_by_default(closing.task, signal) && !is_blocked(closing.task, signal);
-    wait_for = !ends || ends_inside(&closing) ? 0 : later(closing.txn, SEEN(state.ambient));
-  }
-  bpf_task_release(found);
-  return wait_for;
+  struct closing closing = {.task = pid > 0 ? task_known_as(pid) : 0};
+  struct space* space = closing.task ? space_of(closing.task) : 0;
+  if (!space || is_exposed(closing.task, space)) return txn;
+  closing.txn = later(txn, dependency(space));
+  const bool ends = acts_by_default(closing.task, signal) && !is_blocked(closing.task, signal);
+  return !ends || ends_inside(&closing) ? 0 : later(closing.txn, SEEN(state.ambient));
 }
 
 // Whether a change of the signal mask may end the current process.
 VERIFIED_APART truth has_deadly_signal_pending(void) {
   struct task_struct* task = current_task();
   const __u64 pending = READ(task, pending.signal.sig[0]) | READ(READ(task, signal), shared_pending.signal.sig[0]);
-  FOR_RANGE(signal, 1, pending ? 65 : 1) {
-    if (pending & signal_bit(signal) && acts_by_default(task, signal)) return true;
+  REPEAT(bit, pending ? 64 : 0, 64) {
+    if (pending >> bit & 1 && acts_by_default(task, bit + 1)) return true;
   }
   return false;
 }

@@ -69,7 +69,8 @@ INLINE void describe_socket(struct object* object) {
 }
 
 // The key of where a message goes that comes with this address, in user memory, or with none.
-VERIFIED_APART __u64 destination_key(const struct object* object NONNULL, __u64 address) {
+VERIFIED_APART __u64 destination_key(const struct object* object, __u64 address) {
+  GIVEN(object);
   if (!address || object->target == TARGET_TCP) return object->out;
   struct {
     __u16 family, port;

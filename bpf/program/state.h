@@ -4,7 +4,7 @@
 // data moves, and the receiver reads the stamp afterwards.
 #pragma once
 
-#include "bpf/program/kernel.h"
+#include "bpf/program/dialect.h"
 #include "bpf/shared.h"
 
 const volatile struct tracker_config config;
@@ -31,6 +31,8 @@ struct thread {
   __u64 view;            // to be trusted, if the call turns out to reach the mount
   __u32 busy[2];         // one more than each busy counter that the call has raised
   __u32 space_flags;     // for the address space after an exec; 0 if that is not to be a member
+  __u32 id;              // compat: in the mount's pid namespace
+  __u8 is_judged;        // compat: by a warden, before the call began
   __u8 in_call;
   __u8 ticket;
   __u8 made_request;
@@ -46,27 +48,20 @@ struct {
   __type(value, struct space);
 } spaces SEC(".maps");
 
-struct {
-  __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
-  __uint(map_flags, BPF_F_NO_PREALLOC);
-  __type(key, int);
-  __type(value, struct thread);
-} threads SEC(".maps");
-
-#define SEEN(variable) (*(volatile typeof(variable)*)&(variable))
 // An inode's stamp once it is mapped for writing: stores reach its pages with no call.
 #define STAMP_ALWAYS_NEWEST (~0ULL)
 
-// A race is lost only to a thread that made progress, so this many losses in a row do not happen.
-enum { SWAP_ATTEMPTS = 1 << 20 };
+// A race is lost only to a thread that raised the same stamp, so this many losses in a row do not happen.
+enum { SWAP_ATTEMPTS = 64 };
 
 INLINE __u64 later(__u64 a, __u64 b) { return a > b ? a : b; }
 INLINE __u64 newest(void) { return SEEN(state.newest); }
 INLINE bool is_durable(__u64 txn) { return txn <= SEEN(state.durable); }
 INLINE __u64 argument(const struct call* call, __u8 position) { return call->arguments[position & 7]; }
 
-VERIFIED_APART int raise_contended(__u64* stamp NONNULL, __u64 txn) {
-  FOR_RANGE(attempt, 0, SWAP_ATTEMPTS) {
+VERIFIED_APART int raise_contended(__u64* stamp, __u64 txn) {
+  GIVEN(stamp);
+  UP_TO(attempt, SWAP_ATTEMPTS) {
     const __u64 old = SEEN(*stamp);
     if (old >= txn || __sync_val_compare_and_swap(stamp, old, txn) == old) break;
   }
@@ -84,15 +79,10 @@ INLINE __u64 inode_stamp(__u64 ino) {
 
 INLINE bool is_cut(__u32 route) { return config.cut_routes && (config.cut_routes >> route & 1); }
 
-INLINE void take(struct space* space, __u64 txn, __u32 route) {
-  if (is_cut(route)) return;
-  if (is_cut(ROUTE_THREAD) && READ(current_task(), pid) != READ(current_task(), tgid)) return;
-  raise_stamp(&space->dependency, txn);
-}
-
 // What the process may have seen, counting what it can learn with no call.
 INLINE __u64 dependency(struct space* space) {
   const __u32 flags = SEEN(space->flags);
+  if (COMPAT && flags & SPACE_EXEMPT) return SEEN(space->dependency);
   if (config.shared_precision || (flags & SPACE_MAPS && !is_cut(TARGET_MEMORY)) ||
       (flags & SPACE_RING && !is_cut(TARGET_RING))) {
     raise_stamp(&space->dependency, newest());
@@ -127,6 +117,7 @@ INLINE void end_busy(struct thread* thread) {
   thread->busy[0] = thread->busy[1] = 0;
 }
 
-INLINE struct thread* current_thread(__u64 flags) {
-  return bpf_task_storage_get(&threads, bpf_get_current_task_btf(), 0, flags);
+// Compat mode cannot hold outsiders, so changes to an inode that one reads, or has ever mapped, are answered late.
+INLINE bool is_watched_outside(__u64 ino) {
+  return busy(BUSY_FORWARDING, ino) || (COMPAT && SEEN(state.mapped_outside[inode_slot(ino) / 64]) >> (ino % 64) & 1);
 }

@@ -21,7 +21,7 @@ class Daemon {
     // Before the store is opened, because each commit from then on must be able to release those who wait for it.
     if (setup_.gate != nullptr) gate_.emplace(setup_.gate->device(), [this](Txn txn) { want_commit(txn); });
     open_store();
-    if (setup_.tracker != nullptr) setup_.tracker->serve_packets([this](Txn txn) { want_commit(txn); });
+    if (setup_.tracker != nullptr) setup_.tracker->serve([this](Txn txn) { want_commit(txn); });
     std::thread([this] { follow_orders(); }).detach();
     server_->run(*fs_);
     enter(Phase::kClosing);

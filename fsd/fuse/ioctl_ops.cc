@@ -31,7 +31,7 @@ xsync_stats current_stats(const Context& context) {
 
 void reply_dependency(fuse_req_t req) {
   const Context& context = context_of(req);
-  const Txn dependency = context.tracking.dependency_of(context.request->id());
+  const Txn dependency = context.tracking.dependency_of(context.request->id(), fuse_req_ctx(req)->pid);
   const xsync_txn txn = dependency > context.fs.durable() ? raw(dependency) : 0;
   fuse_reply_ioctl(req, 0, &txn, sizeof txn);
 }

@@ -96,6 +96,10 @@ bool apply_setting(MountOptions& options, std::string_view name, std::string_vie
   if (name == "mode") {
     options.mode =
         choose<Mode>(name, value, {{"auto", Mode::kAuto}, {"tracked", Mode::kTracked}, {"sync", Mode::kSync}});
+  } else if (name == "tracker") {
+    using tracker::Mechanism;
+    options.tracker.mechanism = choose<Mechanism>(
+        name, value, {{"auto", Mechanism::kBest}, {"gate", Mechanism::kGate}, {"compat", Mechanism::kCompat}});
   } else if (name == "deps") {
     options.tracker.precision =
         choose<Precision>(name, value, {{"causal", Precision::kCausal}, {"shared", Precision::kShared}});

@@ -58,6 +58,7 @@ void add_settings(Json::Value& json, const Service& service) {
   json["mode"] = service.tracker ? "tracked" : "sync";
   json["sync_because"] = service.tracker ? Json::Value() : service.untracked_because;
   if (!service.tracker) return;
+  json["tracker"] = tracker::mechanism_name(service.tracker->mechanism());
   json["packets"] = tracking.queue_packets ? "queue" : "hold";
   json["deps"] = tracking.precision == tracker::Precision::kCausal ? "causal" : "shared";
   json["members"] = tracking.members == tracker::Members::kOnTouch ? "touch"

@@ -6,6 +6,7 @@
 #include "tools/mount/commands.h"
 #include "tools/powercut/command.h"
 #include "tools/run/run_command.h"
+#include "tools/warden/warden_command.h"
 
 int main(int argc, char** argv) {
   using namespace xsync;
@@ -20,5 +21,6 @@ int main(int argc, char** argv) {
     home::add_home_command(root);
     rig::add_powercut_commands(root);
     rig::add_disk_command(root);
+    cli::add_warden_command(root);
   });
 }

@@ -47,18 +47,25 @@ Finding check_right_to_mount() {
   }
 }
 
-Finding check_tracker() {
-  std::optional<std::string> obstacle = tracker::Tracker::obstacle();
+// Sets `mechanism` to the name of the best that works.
+Finding check_tracker(std::string& mechanism) {
+  using tracker::Mechanism;
+  const bool has_gate = !tracker::Tracker::obstacle(Mechanism::kGate);
+  std::optional<std::string> obstacle = has_gate ? std::nullopt : tracker::Tracker::obstacle(Mechanism::kCompat);
   try {
     if (!obstacle) gate::Gate::create();
   } catch (const Failure& failure) {
     obstacle = failure.what();
   }
-  if (!obstacle) return {"tracker", true, "the kernel can hold output at the gate"};
-  return {"tracker", false, *obstacle,
-          ::geteuid() != 0
-              ? "mount as root; `sudo xsync doctor` says whether this kernel can then track"
-              : "boot a kernel with BTF and sleepable BPF tracepoints, outside any container that bars BPF"};
+  if (obstacle) {
+    return {"tracker", false, *obstacle,
+            ::geteuid() != 0 ? "mount as root; `sudo xsync doctor` says whether this kernel can then track"
+                             : "boot Linux 6.1 or later with BTF, outside any container that bars BPF"};
+  }
+  mechanism = tracker::mechanism_name(has_gate ? Mechanism::kGate : Mechanism::kCompat);
+  return {"tracker", true,
+          has_gate ? "gate: the kernel can hold any program's output"
+                   : "compat: only programs under `sudo xsync run` or pam_xsync are fast; others wait for the disk"};
 }
 
 // With a limit, the kernel aborts a connection on which a request waits too long: the gate's, if the disk stalls.
@@ -84,8 +91,10 @@ void print_findings(const std::string& kernel, const std::vector<Finding>& findi
                                              : "none. This user cannot mount here.");
 }
 
-Json::Value findings_json(const std::string& kernel, const std::vector<Finding>& findings, const char* mode) {
+Json::Value findings_json(const std::string& kernel, const std::vector<Finding>& findings, const char* mode,
+                          const std::string& mechanism) {
   Json::Value json;
+  json["tracker"] = mechanism;
   json["kernel"] = kernel;
   json["mode"] = mode;
   for (const Finding& finding : findings) {
@@ -100,14 +109,15 @@ Json::Value findings_json(const std::string& kernel, const std::vector<Finding>&
 ExitCode examine_machine(bool json) {
   const Finding device = check_fuse_device();
   const Finding right = check_right_to_mount();
-  const Finding tracking = check_tracker();
+  std::string mechanism = "none";
+  const Finding tracking = check_tracker(mechanism);
   const bool can_mount = device.ok && right.ok;
   const char* const mode = !can_mount ? "none" : tracking.ok ? "tracked" : "sync";
   const std::vector<Finding> findings{device, right, tracking, check_request_timeout()};
   utsname system{};
   ::uname(&system);
   const std::string kernel = fmt::format("{} on {}", system.release, system.machine);
-  json ? print_json(findings_json(kernel, findings, mode)) : print_findings(kernel, findings, mode);
+  json ? print_json(findings_json(kernel, findings, mode, mechanism)) : print_findings(kernel, findings, mode);
   return can_mount ? ExitCode::kOk : ExitCode::kCheckFailed;
 }
 

@@ -45,6 +45,7 @@ constexpr const char* kMountHelp = R"(  sudo xsync mount ~/store ~/work
 
 Mount options, the default first:
   mode=auto|tracked|sync    auto is synchronous where it cannot track; tracked fails there
+  tracker=auto|gate|compat  how a call waits; compat, for older kernels, tracks `xsync run` only
   deps=causal|shared        a process waits for what it may have seen, or for every change
   members=touch|USER|all    who is tracked: those that touch the mount, or these as well
   exempt=NAME:NAME          programs that are never tracked, and count as the outside

@@ -1,7 +1,10 @@
 #include "tools/run/run_command.h"
 
+#include <fmt/core.h>
+
 #include <memory>
 
+#include "bpf/compat/enrol.h"
 #include "tools/run/mounts.h"
 #include "tools/run/relay.h"
 
@@ -19,6 +22,11 @@ void define_run(cli::Command& root) {
         if (launch->words.empty()) throw Failure(ExitCode::kUsage, "run needs a command, as in: xsync run -- make");
         if (launch->private_tmp) check_cwd_survives_private_tmp();
         // Only what a member makes is a carrier, so this comes before any pipe or pty.
+        if (tracker::enrol("/proc/self/exe") == tracker::Enrolment::kNeedsRoot) {
+          fmt::print(
+              stderr,
+              "xsync: on this kernel each change will wait for the disk: run as root, or log in through pam_xsync\n");
+        }
         join_every_mount();
         return static_cast<ExitCode>(relay(*launch));
       });

@@ -23,7 +23,7 @@ class RecordingTracking final : public tracker::Tracking {
  public:
   void note_change(Ino /*ino*/, Txn /*txn*/) override {}
   void note_durable(Txn /*txn*/) override {}
-  Txn dependency_of(uint64_t /*unique*/) override { return Txn{0}; }
+  Txn dependency_of(uint64_t /*unique*/, pid_t /*tid*/) override { return Txn{0}; }
   Txn release_point(const tracker::Request& request) override {
     const std::lock_guard lock(mutex_);
     last_ = request;

@@ -1,0 +1,79 @@
+#include "bpf/compat/judge.h"
+
+#include <bpf/bpf.h>
+#include <linux/audit.h>
+#include <sched.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "fsd/base/failure.h"
+
+namespace xsync::tracker {
+namespace {
+
+constexpr uint64_t kPageBytes = 4096;
+
+// Returns a case_outcome. A failure to run it, for want of memory, is one more reason to try again.
+uint32_t run_program(int program, stopped_call& call) {
+  bpf_test_run_opts run{.sz = sizeof run, .ctx_in = &call, .ctx_size_in = sizeof call};
+  return bpf_prog_test_run_opts(program, &run) == 0 ? run.retval : static_cast<uint32_t>(CASE_BUSY);
+}
+
+}  // namespace
+
+void Judge::open_case(const seccomp_notif& call) {
+  call_ = {.windows = reinterpret_cast<uintptr_t>(windows_.data()),
+           .thread_id = call.pid,
+           .number = static_cast<uint32_t>(call.data.nr),
+           .is_32_bit = call.data.arch != AUDIT_ARCH_X86_64};
+  std::ranges::copy(call.data.args, call_.arguments);
+}
+
+uint64_t Judge::verdict(int judge_program) {
+  for (uint32_t outcome = 0; (outcome = run_program(judge_program, call_)) != CASE_JUDGED;) {
+    outcome == CASE_NEEDS_MEMORY ? fetch(call_.missed) : static_cast<void>(sched_yield());
+  }
+  return call_.txn;
+}
+
+void Judge::enrol(int judge_program, uint32_t space_flags) {
+  stopped_call first = call_;
+  first.space_flags = space_flags;
+  for (first.enrols = 1; run_program(judge_program, first) != CASE_JUDGED; ++first.enrols) usleep(1000);
+}
+
+void Judge::release(int release_program, uint32_t thread_id) {
+  stopped_call call{.thread_id = thread_id};
+  run_program(release_program, call);
+}
+
+Judge::Progress Judge::progress(int release_program) {
+  stopped_call nobody{};
+  while (run_program(release_program, nobody) != CASE_JUDGED) sched_yield();
+  return {nobody.durable, nobody.txn <= nobody.durable};
+}
+
+uint32_t Judge::program_id(int program) {
+  bpf_prog_info info{};
+  uint32_t bytes = sizeof info;
+  bpf_obj_get_info_by_fd(program, &info, &bytes);
+  return info.id;
+}
+
+// In two parts, so that an unmapped next page does not fail the whole.
+void Judge::fetch(uint64_t address) {
+  if (call_.window_count++ >= WINDOWS) return;
+  window& fetched = windows_[call_.window_count - 1];
+  const size_t first_bytes = std::min<uint64_t>(WINDOW_BYTES, kPageBytes - address % kPageBytes);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): an address in another process
+  char* const start = reinterpret_cast<char*>(address);
+  const std::array<iovec, 2> there{{{start, first_bytes}, {start + first_bytes, WINDOW_BYTES - first_bytes}}};
+  const iovec here{fetched.contents, WINDOW_BYTES};
+  fetched.address = address;
+  fetched.bytes = std::max<ssize_t>(
+      0, process_vm_readv(static_cast<pid_t>(call_.thread_id), &here, 1, there.data(), there.size(), 0));
+}
+
+}  // namespace xsync::tracker
