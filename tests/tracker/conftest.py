@@ -1,0 +1,54 @@
+"""One emulated disk and one store for all of the tracker's tests."""
+
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from harness import Mount
+from harness.disk import Disk
+from tracker.stage import Stage
+
+
+@pytest.fixture(scope="package")
+def disk_and_mount():
+    home = Path(tempfile.mkdtemp(prefix="tracker"))
+    home.chmod(0o755)
+    # A flush takes long enough for a power cut to overtake it.
+    with Disk(size_mib=2048, flush_ms=10) as disk:
+        disk.make_ext4()
+        disk.mount(home / "disk")
+        with Mount(home / "disk/store", home / "mnt").init() as mount:
+            mount.path.mkdir()
+            yield disk, mount
+
+
+@pytest.fixture(scope="package", params=["gate", "compat"])
+def mechanism(request):
+    return request.param
+
+
+@pytest.fixture
+def make_stage(disk_and_mount, mechanism):
+    """Mounts again only if the options or the faults differ from the last test's."""
+    disk, mount = disk_and_mount
+    stages = []
+
+    def make(options="", faults=()):
+        wanted = (f"mode=tracked,tracker={mechanism},{options}".rstrip(","), tuple(faults))
+        if mount.is_mounted() and (mount.options, mount.faults) != wanted:
+            mount.unmount()
+        mount.options, mount.faults = wanted
+        if not mount.is_mounted():
+            mount.mount()
+        stages.append(Stage(mount, disk, mechanism))
+        return stages[-1]
+
+    yield make
+    for stage in stages:
+        stage.__exit__()
+
+
+@pytest.fixture
+def stage(make_stage):
+    return make_stage()

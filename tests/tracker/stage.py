@@ -1,0 +1,145 @@
+"""Members that act on cue, and the untracked observer that hears them: the test process itself."""
+
+import contextlib
+import ctypes
+import os
+import select
+import signal
+import sys
+import time
+import traceback
+from pathlib import Path
+
+from harness import BIN, wait_until
+
+
+def spawn(body):
+    """Forks. The child ends with `body`, and with status 1 if that raises."""
+    pid = os.fork()
+    if pid == 0:
+        try:
+            body()
+            os._exit(0)
+        except BaseException:
+            traceback.print_exc(file=sys.__stderr__)
+        finally:
+            os._exit(1)
+    return pid
+
+
+def open_pam_session():
+    """As a login does. Returns 0 if that has put this process under a warden."""
+    words = (ctypes.c_char_p * 1)(b"program=" + bytes(BIN / "xsync"))
+    return ctypes.CDLL(BIN.parent / "lib/pam_xsync.so").pam_sm_open_session(None, 0, len(words), words)
+
+
+def idle():
+    """Stays alive and quiet: an exit could force the commit whose absence a control must show."""
+    while True:
+        time.sleep(60)
+
+
+class Line:
+    """A pipe that the observer has made."""
+
+    def __init__(self):
+        self.reader, self.writer = os.pipe()
+
+    def say(self, count=1):
+        os.write(self.writer, b"x" * count)
+
+    def listen(self):
+        assert os.read(self.reader, 1) == b"x"
+
+    def has_news(self, timeout_s=0):
+        return bool(select.select([self.reader], [], [], timeout_s)[0])
+
+    def hear(self, count=1, timeout_s=30):
+        for _ in range(count):
+            assert self.has_news(timeout_s), "nothing was heard"
+            self.listen()
+
+
+class Stage:
+    """Ends its members, and closes its lines, when it is left."""
+
+    def __init__(self, mount, disk, mechanism):
+        self.mount, self.disk, self.is_compat = mount, disk, mechanism == "compat"
+        self._lines, self._groups = [], []
+
+    def line(self):
+        self._lines.append(Line())
+        return self._lines[-1]
+
+    def outsider(self, body):
+        """Runs `body` in a new process group."""
+
+        def lead():
+            os.setpgid(0, 0)
+            body()
+
+        self._groups.append(spawn(lead))
+        with contextlib.suppress(PermissionError, ProcessLookupError):
+            os.setpgid(self._groups[-1], 0)
+        return self._groups[-1]
+
+    def member(self, body):
+        """The same, in the mount's top directory."""
+
+        def enter():
+            if self.is_compat:
+                assert open_pam_session() == 0
+            os.chdir(self.mount.path)
+            os.stat(".")
+            body()
+
+        return self.outsider(enter)
+
+    def settle(self):
+        """Makes all changes durable, and so every dependency void."""
+        pid = spawn(lambda: os.fsync(os.open(self.mount.path, os.O_RDONLY)))
+        assert os.waitpid(pid, 0)[1] == 0
+
+    def held(self):
+        return self.mount.status()["held"]
+
+    def commits(self):
+        return self.mount.status()["commits"]["count"]
+
+    def await_stalled_commit(self, or_else=lambda: False):
+        wait_until(lambda: self.disk.status()["flush_waiting"] or or_else(), "a commit to reach the stalled disk")
+
+    def end_members(self):
+        self.disk.resume()
+        for group in self._groups:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(group, signal.SIGKILL)
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(group, 0)
+        wait_until(lambda: not self._any_alive(), "the members to end")
+        self._groups = []
+
+    def _any_alive(self):
+        for stat in Path("/proc").glob("[0-9]*/stat"):
+            with contextlib.suppress(OSError):
+                state, _, group = stat.read_bytes().rpartition(b")")[2].split()[:3]
+                if int(group) in self._groups and state != b"Z":
+                    return True
+        return False
+
+    def survivors(self, *names):
+        """After `disk.cut()`: boots again, and returns the size of each file."""
+        self.end_members()
+        self.mount.unmount()
+        self.disk.power_cycle()
+        self.mount.mount()
+        return [int(size) for size in self.mount.sh(f"for f in {' '.join(names)}; do cat $f | wc -c || :; done").split()]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.end_members()
+        for line in self._lines:
+            os.close(line.reader)
+            os.close(line.writer)
