@@ -14,8 +14,9 @@ namespace {
 constexpr uint64_t kBufferBlocks = 512;
 // Shorter writes go through the page cache, which sorts them and keeps the device's queue full.
 constexpr uint64_t kMinUncachedBlocks = 64;
-// With more files than this, flushing the whole file system once is cheaper than flushing each.
-constexpr size_t kMaxSeparateFlushes = 8;
+// With more files than this, flushing the whole file system once is cheaper than flushing each, even though it
+// waits for other programs' writes too.
+constexpr size_t kMaxSeparateFlushes = 32;
 
 }  // namespace
 

@@ -14,3 +14,5 @@ function(xsync_fuzzer name)
 endfunction()
 
 xsync_fuzzer(control xsync_supervisor)
+xsync_fuzzer(journal xsync_fs xsync_sim_disk)
+xsync_fuzzer(tar xsync_transfer xsync_sim_disk)

@@ -33,6 +33,12 @@ const TarSuffix* find_tar_suffix(std::string_view name) {
   return found != kTarSuffixes.end() ? found : nullptr;
 }
 
+// libarchive prints "SECONDS.NANOSECONDS", and before 1970 that fraction counts backwards. It cannot print "-0".
+Time as_printed(Time time) {
+  if (time.sec >= 0 || time.nsec == 0) return time;
+  return time.sec == -1 ? Time{-1, 0} : Time{time.sec + 1, 1'000'000'000 - time.nsec};
+}
+
 class TarSink final : public Sink {
  public:
   TarSink(int fd, std::string_view name, Progress& progress) : fd_(fd), progress_(progress) {
@@ -61,7 +67,10 @@ class TarSink final : public Sink {
   }
 
   void end(const Item& item) override {
-    if (!item.data.empty()) skip_to(item.data.back().end);
+    // A map of holes is written with the first byte, so a file that is all hole needs one.
+    if (S_ISREG(item.attr.mode) && item.link_path.empty()) {
+      skip_to(item.data.empty() ? std::min<uint64_t>(item.attr.size_bytes, 1) : item.data.back().end);
+    }
     require(archive_write_finish_entry(archive_.get()));
   }
 
@@ -86,8 +95,8 @@ class TarSink final : public Sink {
     archive_entry_set_uid(entry, attr.uid);
     archive_entry_set_gid(entry, attr.gid);
     archive_entry_set_rdev(entry, attr.rdev);
-    archive_entry_set_atime(entry, attr.atime.sec, attr.atime.nsec);
-    archive_entry_set_mtime(entry, attr.mtime.sec, attr.mtime.nsec);
+    archive_entry_set_atime(entry, as_printed(attr.atime).sec, as_printed(attr.atime).nsec);
+    archive_entry_set_mtime(entry, as_printed(attr.mtime).sec, as_printed(attr.mtime).nsec);
     if (!item.link_path.empty()) return archive_entry_copy_hardlink(entry, ("./" + item.link_path).c_str());
     if (S_ISLNK(attr.mode)) archive_entry_copy_symlink(entry, item.target.c_str());
     for (const auto& [name, value] : item.xattrs) {

@@ -28,7 +28,9 @@ std::optional<std::string> relative_path(std::string_view path) {
 
 Attr attr_of_entry(archive_entry* entry) {
   const auto time = [](int64_t sec, int64_t nsec) {
-    return Time{sec, static_cast<uint32_t>(std::clamp<int64_t>(nsec, 0, 999'999'999))};
+    const auto fraction = static_cast<uint32_t>(std::clamp<int64_t>(nsec, 0, 999'999'999));
+    // libarchive gives the two halves of "SECONDS.FRACTION", and before 1970 the fraction counts backwards.
+    return sec < 0 && sec != INT64_MIN && fraction != 0 ? Time{sec - 1, 1'000'000'000 - fraction} : Time{sec, fraction};
   };
   const Time mtime = time(archive_entry_mtime(entry), archive_entry_mtime_nsec(entry));
   const Time atime = time(archive_entry_atime(entry), archive_entry_atime_nsec(entry));
