@@ -27,7 +27,7 @@ Result<Slot> find_slot(Engine& engine, Ino parent, std::string_view name) {
   if (name.empty() || directory->attr.nlink == 0) return Errno{ENOENT};
   if (name.find('/') != std::string_view::npos || name.find('\0') != std::string_view::npos) return Errno{EINVAL};
   const Result<EntryTarget> target =
-      is_dot_name(name) ? EntryTarget{name == "." ? parent : directory->parent} : engine.tree().entry(parent, name);
+      is_dot_name(name) ? EntryTarget{name == "." ? parent : directory->parent} : engine.tree().entry(*directory, name);
   if (target && target->ino == Ino{}) return Slot{*directory, name};
   const Result<Inode> child = target ? engine.tree().inode(target->ino) : Errno{EIO};
   if (child) return Slot{*directory, name, *child};

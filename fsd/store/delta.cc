@@ -88,15 +88,15 @@ void Delta::free_inode(Ino ino) {
 }
 
 void Delta::change_entry(InodeChanges& directory, const Step& step) {
-  const auto [entry, added] = directory.entries.try_emplace(entry_key(step.bytes, store_id_));
+  const auto [entry, added] = directory.entries.find_or_add(entry_key(step.bytes, store_id_));
   if (added) disk_bytes_ += in_database(step.bytes.size() + 32) + (directory.is_new ? 0 : kScatteredRowBytes);
   if (step.kind == StepKind::kLink) {
-    entry->second.target = {Ino{step.first}, static_cast<uint32_t>(step.second)};
-    entry->second.is_new |= added;
-  } else if (entry->second.is_new) {
-    directory.entries.erase(entry);
+    entry.target = {Ino{step.first}, static_cast<uint32_t>(step.second)};
+    entry.is_new |= added;
+  } else if (entry.is_new) {
+    directory.entries.erase(entry.key);
   } else {
-    entry->second.target = {};
+    entry.target = {};
   }
 }
 

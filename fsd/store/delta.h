@@ -3,13 +3,13 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <memory_resource>
 #include <optional>
 #include <unordered_map>
 #include <vector>
 
+#include "fsd/store/entry_table.h"
 #include "fsd/store/file_changes.h"
 #include "fsd/store/step.h"
 
@@ -17,11 +17,6 @@ namespace xsync {
 
 // From 2 (after "." and "..") to below 2^63 - 1. The store's id keys it, so nobody can aim for a collision.
 EntryKey entry_key(std::string_view name, uint64_t store_id);
-
-struct EntryChange {
-  EntryTarget target;
-  bool is_new = false;  // nothing beneath this delta has the name
-};
 
 struct InodeChanges {
   explicit InodeChanges(std::pmr::memory_resource* memory) : data(memory), entries(memory) {}
@@ -31,7 +26,7 @@ struct InodeChanges {
   bool freed = false;
   std::optional<std::string_view> xattrs;
   FileChanges data;
-  std::pmr::map<EntryKey, EntryChange> entries;
+  EntryTable entries;
 };
 
 class Delta {

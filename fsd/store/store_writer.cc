@@ -50,12 +50,13 @@ Status delete_inode_rows(Database& database, Ino ino) {
 
 Status write_metadata_rows(Database& database, const InodeChanges& changes) {
   const Ino ino = changes.inode.attr.ino;
-  for (const auto& [key, change] : changes.entries) {
+  for (const auto* entry = changes.entries.first_from(0); entry != nullptr; entry = changes.entries.after(*entry)) {
+    const EntryKey& key = entry->key;
     XSYNC_TRY(
-        change.target.ino == Ino{}
+        entry->target.ino == Ino{}
             ? database.run("DELETE FROM entries WHERE directory = ? AND hash = ? AND name = ?", ino, key.hash, key.name)
             : database.run("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?)", ino, key.hash, key.name,
-                           change.target.ino, change.target.type));
+                           entry->target.ino, entry->target.type));
   }
   if (changes.freed) return changes.is_new ? Status() : delete_inode_rows(database, ino);
   XSYNC_TRY(put_inode_row(database, changes.inode));

@@ -1,2 +1,2 @@
-add_library(xsync_txn STATIC checkpointer.cc committer.cc tree.cc)
+add_library(xsync_txn STATIC checkpointer.cc committer.cc name_filters.cc tree.cc)
 target_link_libraries(xsync_txn PUBLIC xsync_journal)

@@ -24,9 +24,9 @@ void add_layer(Listing& listing, std::vector<ListedEntry> batch) {
 
 std::vector<ListedEntry> list_changes(const InodeChanges& directory, uint64_t hash) {
   std::vector<ListedEntry> batch;
-  auto entry = directory.entries.lower_bound({hash, {}});
-  for (; entry != directory.entries.end() && batch.size() < kListBatch; ++entry) {
-    batch.push_back({entry->first.hash, std::string(entry->first.name), entry->second.target});
+  const EntryChange* entry = directory.entries.first_from(hash);
+  for (; entry != nullptr && batch.size() < kListBatch; entry = directory.entries.after(*entry)) {
+    batch.push_back({entry->key.hash, std::string(entry->key.name), entry->target});
   }
   return batch;
 }
@@ -37,7 +37,8 @@ Tree::Tree(StoreReader& store, uint64_t store_id, uint64_t cache_bytes)
     : store_(store),
       store_id_(store_id),
       active_(std::make_unique<Delta>(store_id, false)),
-      max_recent_(cache_bytes / 2 / kCachedInodeBytes) {}
+      max_recent_(cache_bytes / 8 * 3 / kCachedInodeBytes),
+      filters_(store, cache_bytes / 4) {}
 
 std::array<const InodeChanges*, 2> Tree::changes_of(Ino ino) const {
   const InodeChanges* active = active_->find(ino);
@@ -62,21 +63,27 @@ Result<Inode> Tree::stored_inode(Ino ino) {
   return inode;
 }
 
-Result<EntryTarget> Tree::entry(Ino directory, std::string_view name) {
+Result<EntryTarget> Tree::entry(const Inode& directory, std::string_view name) {
   const EntryKey key = entry_key(name, store_id_);
-  for (const InodeChanges* changes : changes_of(directory)) {
+  for (const InodeChanges* changes : changes_of(directory.attr.ino)) {
     if (changes == nullptr) continue;
-    if (const auto found = changes->entries.find(key); found != changes->entries.end()) return found->second.target;
+    if (const EntryChange* found = changes->entries.find(key)) return found->target;
     if (changes->is_new) return EntryTarget{};
   }
-  if (last_entry_.directory != directory || last_entry_.name != name) {
-    const Result<EntryTarget> target = store_.entry(directory, key);
-    XSYNC_TRY(target);
-    last_entry_.directory = directory;
-    last_entry_.name = name;
-    last_entry_.target = *target;
-  }
-  return last_entry_.target;
+  return stored_entry(directory, key);
+}
+
+Result<EntryTarget> Tree::stored_entry(const Inode& directory, const EntryKey& key) {
+  const Ino ino = directory.attr.ino;
+  if (last_entry_.directory == ino && last_entry_.name == key.name) return last_entry_.target;
+  if (filters_.rules_out(ino, key.hash)) return EntryTarget{};
+  const Result<EntryTarget> target = store_.entry(ino, key);
+  XSYNC_TRY(target);
+  if (target->ino == Ino{}) filters_.note_miss(ino, directory.entries);
+  last_entry_.directory = ino;
+  last_entry_.name = key.name;
+  last_entry_.target = *target;
+  return target;
 }
 
 Result<Listing> Tree::list(Ino directory, uint64_t hash) {
@@ -179,6 +186,7 @@ void Tree::freeze_as(std::unique_ptr<Delta> delta) {
   active_ = std::make_unique<Delta>(store_id_, false);
   recent_.clear();
   older_.clear();
+  filters_.clear();
   drop_store_caches();
 }
 
@@ -186,6 +194,7 @@ std::unique_ptr<Delta> Tree::retire_frozen() {
   const auto is_stale = [&](const auto& cached) { return frozen_->find(cached.first) != nullptr; };
   std::erase_if(recent_, is_stale);
   std::erase_if(older_, is_stale);
+  filters_.drop_changed(*frozen_);
   drop_store_caches();
   std::unique_ptr<Delta> retired = std::move(frozen_);
   measure_memory();

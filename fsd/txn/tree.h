@@ -10,6 +10,7 @@
 
 #include "fsd/store/delta.h"
 #include "fsd/store/store_reader.h"
+#include "fsd/txn/name_filters.h"
 
 namespace xsync {
 
@@ -37,7 +38,7 @@ class Tree {
 
   // ESTALE if there is none.
   Result<Inode> inode(Ino ino);
-  Result<EntryTarget> entry(Ino directory, std::string_view name);
+  Result<EntryTarget> entry(const Inode& directory, std::string_view name);
   // Some of the entries from `hash` on.
   Result<Listing> list(Ino directory, uint64_t hash);
   Result<std::string> xattrs(const Inode& inode);
@@ -78,6 +79,7 @@ class Tree {
   // Newest first. Either may be null.
   std::array<const InodeChanges*, 2> changes_of(Ino ino) const;
   Result<Inode> stored_inode(Ino ino);
+  Result<EntryTarget> stored_entry(const Inode& directory, const EntryKey& key);
   Result<Source> source_at(Ino ino, uint64_t block, uint64_t limit);
   void drop_store_caches();
 
@@ -92,6 +94,7 @@ class Tree {
   size_t max_recent_;
   std::unordered_map<Ino, Inode> recent_;
   std::unordered_map<Ino, Inode> older_;
+  NameFilters filters_;
   StoredEntry last_entry_;  // the kernel looks a name up just before it makes or removes it
 };
 
