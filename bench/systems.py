@@ -54,6 +54,7 @@ SYSTEMS = {
         # mode=tracked fails rather than falls back, so a figure never has the wrong label.
         System("xsync", "xsync", "xsync", "mode=tracked"),
         System("xsync-run", "xsync run", "xsync", "mode=tracked", wrapper=_RUN),
+        System("xsync-compat", "xsync tracker=compat", "xsync", "mode=tracked,tracker=compat", wrapper=_RUN),
         System("xsync-queue", "xsync packets=queue", "xsync", "mode=tracked,packets=queue", local_client=False),
         System("xsync-outside", "xsync, client outside", "xsync", "mode=tracked", local_client=False),
         System("xsync-shared", "xsync deps=shared", "xsync", "mode=tracked,deps=shared"),

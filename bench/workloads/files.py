@@ -27,11 +27,12 @@ POSTMARK = Workload(
     method="As many transactions as files, with PostMark's other defaults. The rate counts the whole run. The "
     "synchronous systems get fewer files.",
     measure=_postmark,
-    systems=["ext4", "floor", "xsync", "xsync-shared", "xsync-eager", "xsync-sync", "ext4-sync"],
+    systems=["ext4", "floor", "xsync", "xsync-shared", "xsync-eager", "xsync-compat", "xsync-sync", "ext4-sync"],
     targets=[
         Target("time, s", "xsync", "<=", 1.1, "floor"),
         Target("transactions/s", "xsync", ">=", 200, "ext4-sync"),
         Target("flushes", "xsync", "<=", 199),
+        Target("time, s", "xsync-compat", "<=", 1.6, "xsync"),
     ],
     charted=["transactions/s"],
     flush_ms=(5, 0.5),
