@@ -83,6 +83,7 @@ class BpfTracker final : public Tracker {
   }
 
   bool holds_every_reader() const override { return !is_compat(); }
+  bool follows_syncs() const override { return !is_compat(); }
   Mechanism mechanism() const override { return programs_.mechanism(); }
 
   void become_keeper(const void* address, dev_t gate_device) override {

@@ -6,6 +6,7 @@
 #include <linux/fcntl.h>
 #include <linux/prctl.h>
 
+#include "bpf/program/members.h"
 #include "bpf/program/objects.h"
 
 INLINE __u8 kind_of_fcntl(__u32 command) {
@@ -111,10 +112,25 @@ INLINE bool find_row(struct call* call, __u64 number, bool is_32_bit) {
   return (__s32)number != -1;  // rt_sigreturn ends with this number
 }
 
+// The kinds of call that matter when a process is not a member. Every process on the machine pays for the hooks, so
+// they leave any other call alone.
+#define KIND(name) (1ULL << CALL_##name)
+#define PATH_KINDS                                                                                           \
+  (KIND(UNKNOWN) | KIND(BARRIER) | KIND(LOOKUP) | KIND(WATCH) | KIND(OPEN) | KIND(OPEN_HOW) | KIND(CHANGE) | \
+   KIND(SYMLINK) | KIND(EXEC))
+#define LOOKING_KINDS (KIND(READ) | KIND(INSPECT) | KIND(SPLICE) | KIND(IOCTL))
+#define OUTSIDER_ENTRIES (PATH_KINDS | (COMPAT ? LOOKING_KINDS : 0))
+#define OUTSIDER_EXITS                                                                                       \
+  (PATH_KINDS | LOOKING_KINDS | KIND(VMSPLICE) | KIND(LOCK) | KIND(FCNTL) | KIND(ALTER) | KIND(MAKE) |       \
+   KIND(MAKE_PAIR) | KIND(ADOPT) | KIND(CONNECT) | KIND(BIND) | KIND(MAP) | KIND(IPC_GET) | KIND(IPC_SEND) | \
+   KIND(IPC_RECEIVE) | KIND(IPC_CONTROL))
+
 // The same for the running thread, with its arguments.
-INLINE bool decode_call(struct call* call, struct pt_regs* registers, __u64 number) {
+INLINE bool decode_call(struct call* call, struct pt_regs* registers, __u64 number, __u64 outsider_kinds) {
   const bool is_32_bit = bpf_get_current_task_btf()->thread_info.status & TS_COMPAT;
   if (!SEEN(state.mount_device) || !find_row(call, number, is_32_bit)) return false;
+  const bool may_enrol = COMPAT ? SEEN(state.enrolling) != 0 : config.members != MEMBERS_ON_TOUCH;
+  if (!(outsider_kinds >> (call->row.kind & 63) & 1) && !may_enrol && !space_of(current_task())) return false;
   call->arguments[0] = registers->di;
   call->arguments[1] = registers->si;
   call->arguments[2] = registers->dx;

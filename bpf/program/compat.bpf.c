@@ -51,7 +51,7 @@ VERIFIED_APART int enrol_if_awaited(void) {
 SEC("tp_btf/sys_enter")
 int call_enters(__u64* context) {
   struct call call = {};
-  if (!decode_call(&call, (struct pt_regs*)context[0], context[1])) return 0;
+  if (!decode_call(&call, (struct pt_regs*)context[0], context[1], OUTSIDER_ENTRIES)) return 0;
   if (SEEN(state.enrolling)) enrol_if_awaited();
   struct space* space = space_of(current_task());
   if (!space) return shield(&call);
@@ -71,7 +71,7 @@ SEC("tp_btf/sys_exit")
 int call_returns(__u64* context) {
   struct pt_regs* registers = (struct pt_regs*)context[0];
   struct call call = {};
-  if (!decode_call(&call, registers, registers->orig_ax)) return 0;
+  if (!decode_call(&call, registers, registers->orig_ax, OUTSIDER_EXITS)) return 0;
   struct thread* thread = current_thread(false);
   if (thread) {
     thread->made_request = owns_ticket(thread) && SEEN(ticket_of(thread)->was_used);

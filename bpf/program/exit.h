@@ -87,9 +87,9 @@ VERIFIED_APART int outsider_returns(const struct call* call, __s64 result) {
   const __u8 kind = call->row.kind;
   struct object object = {};
   if (kind == CALL_READ || kind == CALL_INSPECT || kind == CALL_SPLICE || kind == CALL_VMSPLICE || kind == CALL_LOCK ||
-      call->ipc_family || (kind == CALL_LOOKUP && call->row.a != NO_ARGUMENT)) {
+      kind == CALL_ALTER || call->ipc_family || (kind == CALL_LOOKUP && call->row.a != NO_ARGUMENT)) {
     describe_operand(&object, call);
-    outsider_receives(&object, (kind != CALL_INSPECT && kind != CALL_LOOKUP) || call->ipc_family);
+    outsider_receives(&object, (kind != CALL_INSPECT && kind != CALL_LOOKUP && kind != CALL_ALTER) || call->ipc_family);
   } else if (kind == CALL_UNKNOWN) {
     describe(&object, argument(call, 0));
     outsider_receives(&object, true);

@@ -8,7 +8,7 @@
 SEC("tp_btf/sys_enter")
 int call_enters(__u64* context) {
   struct call call = {};
-  if (!decode_call(&call, (struct pt_regs*)context[0], context[1])) return 0;
+  if (!decode_call(&call, (struct pt_regs*)context[0], context[1], OUTSIDER_ENTRIES)) return 0;
   struct space* space = space_of(current_task());
   if (!space && (names_mount(&call) || is_enrolled())) space = join();
   if (!space) return 0;
@@ -19,13 +19,25 @@ int call_enters(__u64* context) {
   return 0;
 }
 
+// The kernel does not pass fsync on to the daemon. So an exempt process, which cannot take a dependency, waits here
+// for what would have been the daemon's answer.
+VERIFIED_APART truth alters_mount(const struct call* call) {
+  GIVEN(call);
+  struct object object = {};
+  describe_operand(&object, call);
+  return object.target == TARGET_MOUNT;
+}
+
 SEC("tp_btf/sys_exit")
 int call_returns(__u64* context) {
   struct pt_regs* registers = (struct pt_regs*)context[0];
   struct call call = {};
-  if (!decode_call(&call, registers, registers->orig_ax)) return 0;
+  if (!decode_call(&call, registers, registers->orig_ax, OUTSIDER_EXITS)) return 0;
   struct space* space = end_call(&call, (__s64)context[1]);
-  if (!space) return 0;
+  if (!space) {
+    if (call.row.kind == CALL_ALTER && alters_mount(&call)) hold_until(newest(), &call, TARGET_MOUNT);
+    return 0;
+  }
   if (is_exposed(current_task(), space)) hold_until(dependency(space), &call, TARGET_SHARED_MEMORY);
   if (becomes_exempt(space, &call)) {
     hold_until(newest(), &call, TARGET_PROCESS);

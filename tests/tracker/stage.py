@@ -132,8 +132,13 @@ class Stage:
         self.end_members()
         self.mount.unmount()
         self.disk.power_cycle()
+        if self.mount.faults:
+            # The next test will mount afresh anyway, and this is quicker.
+            self.mount.options, self.mount.faults = "mode=sync", ()
         self.mount.mount()
-        return [int(size) for size in self.mount.sh(f"for f in {' '.join(names)}; do cat $f | wc -c || :; done").split()]
+        return [
+            int(size) for size in self.mount.sh(f"for f in {' '.join(names)}; do cat $f | wc -c || :; done").split()
+        ]
 
     def __enter__(self):
         return self

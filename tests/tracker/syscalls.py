@@ -9,13 +9,13 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _libc.syscall.restype = ctypes.c_long
 
 _NUMBERS = {
-    "shmget": 29, "shmat": 30, "shmctl": 31, "semget": 64, "semop": 65, "msgget": 68, "msgsnd": 69, "msgrcv": 70,
+    "write": 1, "close": 3, "shmget": 29, "shmat": 30, "shmctl": 31, "semget": 64, "semop": 65, "msgget": 68, "msgsnd": 69, "msgrcv": 70,
     "prctl": 157, "mount": 165, "umount2": 166, "futex": 202, "io_setup": 206, "io_getevents": 208, "io_submit": 209,
     "mq_open": 240, "mq_unlink": 241, "mq_timedsend": 242, "mq_timedreceive": 243, "inotify_init": 253,
     "inotify_add_watch": 254, "unshare": 272, "tee": 276, "vmsplice": 278, "signalfd": 282, "io_uring_setup": 425,
     "io_uring_enter": 426,
 }  # fmt: skip
-CLONE_NEWNS, CLONE_NEWPID = 0x20000, 0x20000000
+CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWNET = 0x20000, 0x20000000, 0x40000000
 
 
 def call(name, *arguments):
@@ -77,7 +77,9 @@ class Aio:
         call("io_setup", 1, ctypes.byref(self._context))
 
     def do(self, opcode, fd, buffer):
-        request = bytearray(struct.pack("QIIHhIQQqQII", 0, 0, 0, opcode, 0, fd, address_of(buffer), len(buffer), 0, 0, 0, 0))
+        request = bytearray(
+            struct.pack("QIIHhIQQqQII", 0, 0, 0, opcode, 0, fd, address_of(buffer), len(buffer), 0, 0, 0, 0)
+        )
         call("io_submit", self._context, 1, struct.pack("Q", address_of(request)))
         call("io_getevents", self._context, 1, 1, ctypes.create_string_buffer(32), 0)
 
@@ -89,7 +91,9 @@ class Calls32:
 
     def __init__(self):
         map_32bit = 0x40
-        self._page = mmap.mmap(-1, 4096, mmap.MAP_PRIVATE | map_32bit, mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC)
+        self._page = mmap.mmap(
+            -1, 4096, mmap.MAP_PRIVATE | map_32bit, mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC
+        )
         # push rbx; mov eax, edi; mov ebx, esi; xchg ecx, edx; int 0x80; pop rbx; ret
         self._page.write(bytes.fromhex("53 89f8 89f3 87d1 cd80 5b c3"))
         self._enter = ctypes.CFUNCTYPE(*[ctypes.c_int] * 5)(address_of(self._page))

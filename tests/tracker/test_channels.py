@@ -14,7 +14,9 @@ A_FEW_COMMITS = 4
 
 
 def channels(condition=lambda kind: True):
-    return pytest.mark.parametrize("kind", [pytest.param(kind, id=name) for name, kind in TABLE.items() if condition(kind)])
+    return pytest.mark.parametrize(
+        "kind", [pytest.param(kind, id=name) for name, kind in TABLE.items() if condition(kind)]
+    )
 
 
 class Reaction:
@@ -143,7 +145,9 @@ def random_graph_loses(stage, seed):
     rng = random.Random(seed)
     count = rng.randint(4, 9)
     kinds = [kind for kind in TABLE.values() if kind.plain and kind.free]
-    edges = [(a, rng.randrange(a + 1, count), rng.choice(kinds)) for a in range(count - 1) for _ in range(rng.randint(1, 2))]
+    edges = [
+        (a, rng.randrange(a + 1, count), rng.choice(kinds)) for a in range(count - 1) for _ in range(rng.randint(1, 2))
+    ]
     files = {node: unique_name() for node in rng.sample(range(count - 1), rng.randint(1, 2))}
     ready, cue, news = stage.line(), stage.line(), stage.line()
 

@@ -1,0 +1,207 @@
+"""What only compat mode must get right: outsiders, who cannot be held, and the life of a tree under its warden."""
+
+import mmap
+import os
+import signal
+import sys
+import textwrap
+import time
+
+import pytest
+
+from harness import BIN, in_child, run, wait_until, xsync
+from tracker.channel import new_file, unique_name
+from tracker.stage import idle, open_pam_session
+
+pytestmark = pytest.mark.parametrize("mechanism", ["compat"], indirect=True)
+
+
+def wardens():
+    return [int(pid) for pid in run(["pgrep", "-x", "xsync:warden", "-r", "S,R,D"], check=False).stdout.split()]
+
+
+def overwrite(directory):
+    os.pwrite(file := os.open(f"{directory}/old", os.O_RDWR), b"new", 0)
+    os.pread(file, 3, 0)
+
+
+# What a member does, and then looks at so that the kernel caches it; and how an outsider would see it.
+SIGHTS = {
+    "data": (overwrite, lambda at, file: os.pread(file, 3, 0) == b"new"),
+    "mode": (lambda at: (os.chmod(f"{at}/old", 0o700), os.stat(f"{at}/old")),
+             lambda at, file: os.fstat(file).st_mode & 0o777 == 0o700),
+    "name": (lambda at: (os.mkdir(f"{at}/new"), os.stat(f"{at}/new")), lambda at, file: os.access(f"{at}/new", os.F_OK)),
+    "rename": (lambda at: (os.rename(f"{at}/old", f"{at}/new"), os.stat(f"{at}/new")),
+               lambda at, file: os.access(f"{at}/new", os.F_OK)),
+    "unlink": (lambda at: (os.unlink(f"{at}/old"), os.path.exists(f"{at}/old")),
+               lambda at, file: not os.access(f"{at}/old", os.F_OK)),
+    "listing": (lambda at: (os.mkdir(f"{at}/new"), os.listdir(at)), lambda at, file: "new" in os.listdir(at)),
+}  # fmt: skip
+
+
+def outsider_sees_during_a_stall(stage, change, sees):
+    directory = stage.mount.path / unique_name()
+    stage.mount.sh(f"mkdir {directory}; echo old > {directory}/old; cat {directory}/old; ls {directory}")
+    ready, cue, own_cue, news = stage.line(), stage.line(), stage.line(), stage.line()
+
+    def look():
+        file = os.open(directory / "old", os.O_RDONLY)
+        assert not sees(directory, file)
+        ready.say()
+        own_cue.listen()
+        while not sees(directory, file):
+            time.sleep(0.001)
+        news.say()
+
+    stage.outsider(look)
+    ready.hear()
+    stage.member(lambda: (ready.say(), cue.listen(), change(directory.name), os.write(ready.writer, b"x"), idle()))
+    ready.hear()
+    stage.disk.stall(30)
+    cue.say()
+    stage.await_stalled_commit(or_else=ready.has_news)
+    own_cue.say()
+    seen = news.has_news(0.3)
+    stage.disk.resume()
+    news.hear()
+    return seen
+
+
+@pytest.mark.parametrize("sight", SIGHTS)
+def test_outsider_sees_no_change_before_it_is_durable(stage, sight):
+    assert not outsider_sees_during_a_stall(stage, *SIGHTS[sight])
+
+
+def test_change_to_a_file_that_an_outsider_maps_is_answered_late(stage):
+    name, ready, cue = unique_name(), stage.line(), stage.line()
+    stage.mount.sh(f"echo old > {name}")
+    mapped = lambda: mmap.mmap(os.open(stage.mount.path / name, os.O_RDONLY), 3, prot=mmap.PROT_READ)  # noqa: E731
+    stage.outsider(lambda: (_kept := mapped(), ready.say(), idle()))
+    ready.hear()
+    stage.member(lambda: (file := os.open(name, os.O_WRONLY), ready.say(), cue.listen(), os.write(file, b"x"), idle()))
+    ready.hear()
+    stage.disk.stall(30)
+    cue.say()
+    stage.await_stalled_commit()
+    assert not stage.held(), "it is the write's answer that waits, for no output has asked for this commit"
+
+
+def test_outsiders_write_is_durable_when_it_returns(stage):
+    name, news = unique_name(), stage.line()
+    stage.outsider(lambda: ((stage.mount.path / name).write_text("x"), news.say(), idle()))
+    news.hear()
+    stage.disk.cut()
+    assert stage.survivors(name) == [1]
+
+
+LOOP = "for i in $(seq 100); do echo $i > loop; done"
+
+
+def commits_of(stage, command):
+    before = stage.commits()
+    stage.mount.run(command)
+    return stage.commits() - before
+
+
+def test_xsync_run_is_the_way_in(stage):
+    assert commits_of(stage, ["xsync", "run", "sh", "-c", LOOP]) <= 5
+    assert commits_of(stage, ["sh", "-c", LOOP]) >= 100
+
+
+def test_nested_run_shares_the_warden(stage):
+    wait_until(lambda: not wardens(), "earlier wardens to go")
+    script = f"{LOOP}; sleep 0.2; cat /proc/[0-9]*/comm 2>/dev/null | grep -c xsync:warden > count"
+    assert commits_of(stage, ["xsync", "run", "xsync", "run", "sh", "-c", script]) <= 10
+    assert stage.mount.sh("cat count") == "1\n"
+
+
+def test_setuid_program_keeps_its_privilege(stage):
+    program = stage.mount.path.with_name("id-as-root")
+    run(["install", "-m", "4755", "/usr/bin/id", program])
+    as_nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+    assert xsync("run", *as_nobody, program, "-u").stdout == "0\n"
+
+
+def test_sandbox_with_a_filter_of_its_own_works(stage):
+    refuse_mkdir = """
+        import ctypes, os, struct
+        rules = [(0x20, 0, 0, 0), (0x15, 0, 1, 83), (6, 0, 0, 0x50000 | 13), (6, 0, 0, 0x7FFF0000)]
+        code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
+        assert ctypes.CDLL(None).syscall(317, 1, 0, struct.pack("HP", len(rules), ctypes.addressof(code))) == 0
+        open("sandboxed", "w").write("x")
+        try:
+            os.mkdir("refused")
+        except PermissionError:
+            print("refused")
+    """
+    assert stage.mount.run(["xsync", "run", sys.executable, "-c", textwrap.dedent(refuse_mkdir)]).stdout == "refused\n"
+
+
+def test_container_in_a_tree_is_tracked(stage):
+    assert commits_of(stage, ["xsync", "run", "unshare", "-Urpmf", "--mount-proc", "sh", "-c", LOOP]) <= 15
+
+
+def test_user_without_root_is_told_the_way_in(stage):
+    result = run(
+        ["setpriv", "--reuid=65534", "/proc/self/fd/0", "run", "true"], stdin=os.open(BIN / "xsync", os.O_RDONLY)
+    )
+    assert "pam_xsync" in result.stderr
+
+
+def test_tree_outlives_the_mount_and_its_warden_goes_with_it(stage):
+    ready, cue, news = stage.line(), stage.line(), stage.line()
+
+    def work():
+        os.write(file := new_file(), b"x")
+        os.close(file)
+        os.chdir("/")
+        ready.say()
+        cue.listen()
+        assert run(["echo", "alive"]).stdout == "alive\n"
+        news.say()
+
+    stage.member(work)
+    ready.hear()
+    stage.mount.unmount()
+    cue.say()
+    news.hear()
+    stage.end_members()
+    wait_until(lambda: not wardens(), "the warden to go")
+
+
+def hold_one(stage):
+    ready, cue, news = stage.line(), stage.line(), stage.line()
+    wait_until(lambda: not wardens(), "earlier wardens to go")
+    stage.member(lambda: (file := new_file(), ready.say(), cue.listen(), os.write(file, b"x"), news.say(), idle()))
+    ready.hear()
+    stage.disk.stall(30)
+    cue.say()
+    stage.await_stalled_commit()
+    return news
+
+
+def test_held_call_waits_through_a_restart_of_the_daemon(stage):
+    news = hold_one(stage)
+    os.kill(stage.mount.status()["processes"]["daemon"], signal.SIGKILL)
+    assert not news.has_news(0.2)
+    stage.disk.resume()
+    news.hear()
+
+
+def test_death_of_the_warden_releases_nothing(stage):
+    news = hold_one(stage)
+    os.kill(*wardens(), signal.SIGKILL)
+    assert not news.has_news(0.3)
+    stage.end_members()
+    stage.mount.unmount()
+
+
+def test_pam_module_stands_aside_with_no_mount_in_compat_mode(stage):
+    pam_ignore = 25
+    stage.mount.unmount()
+    assert in_child(open_pam_session) == pam_ignore
+
+
+@pytest.mark.parametrize("sight", SIGHTS)
+def test_control_outsider_sees_the_change_if_nothing_is_held(make_stage, sight):
+    assert outsider_sees_during_a_stall(make_stage(faults=["tracker_holds_nothing"]), *SIGHTS[sight])

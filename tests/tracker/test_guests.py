@@ -1,0 +1,61 @@
+"""Compat mode on the kernels that need it, in QEMU."""
+
+import json
+import sys
+
+import pytest
+
+from harness import BIN, ROOT, run
+
+GUEST = ROOT / "tools/powercut/guest.sh"
+KERNELS = pytest.mark.parametrize("kernel", ["6.12", "6.1"])
+
+
+def in_guest(kernel, script, timeout, *options):
+    prelude = f"export PATH={BIN}:/usr/sbin:/usr/bin; modprobe fuse; "
+    return run(
+        [GUEST, "-k", kernel, "-m", 3072, *options, "--", "bash", "-ec", prelude + script], timeout=timeout
+    ).stdout
+
+
+def on_a_guests_mount(kernel, tmp_path, script, timeout):
+    """Runs the script in a mount's top directory. Returns its output, and the mount's status."""
+    image = tmp_path / "disk"
+    run(["mkfs.ext4", "-q", "-E", "lazy_itable_init=0,lazy_journal_init=0", image, "1G"])
+    set_up = "mkdir -p /disk /work-here; mount /dev/vda /disk; xsync init /disk/store >&2; xsync mount /disk/store /work-here"
+    output = in_guest(
+        kernel, f"{set_up}; (cd /work-here; {script}); xsync status /work-here --json", timeout, "-d", image
+    )
+    return output, json.loads(output[output.index('{"') :])
+
+
+@pytest.mark.timeout(400)
+@pytest.mark.parametrize("kernel", ["6.12", pytest.param("6.1", marks=pytest.mark.full)])
+def test_mount_picks_compat_mode_and_answers_a_tree_early(kernel, tmp_path):
+    loop = "xsync run sh -c 'for i in $(seq 200); do echo $i > f; done; cat f'"
+    output, status = on_a_guests_mount(kernel, tmp_path, loop, 380)
+    assert "200" in output.split()
+    assert status["tracker"] == "compat"
+    assert status["holds"]["count"] >= 1
+    assert status["commits"]["count"] <= 20
+    assert status["durable_txn"] == status["newest_txn"]
+
+
+@pytest.mark.full
+@pytest.mark.timeout(1500)
+def test_postmark_flushes_seldom(tmp_path):
+    settings = r"printf 'set number 10000\nset transactions 10000\nrun\nquit\n' > /tmp/postmark"
+    output, status = on_a_guests_mount("6.12", tmp_path, f"{settings}; xsync run postmark /tmp/postmark", 1400)
+    assert "Deleting files...Done" in output
+    print("flushes:", status["flushes"])
+    assert status["flushes"] < 200
+
+
+@pytest.mark.full
+@pytest.mark.timeout(14000)
+@KERNELS
+def test_channel_suite(kernel):
+    files = " ".join(f"tests/tracker/test_{name}.py" for name in ("channels", "outputs", "paths", "waiting", "compat"))
+    suite = f"{sys.executable} -m pytest -q --timeout=1200 {files} -k 'compat and not control' --full"
+    script = f"modprobe loop; cd {ROOT}; XSYNC_ISOLATED=1 {suite}"
+    assert " passed" in in_guest(kernel, script, 13900).splitlines()[-1]
