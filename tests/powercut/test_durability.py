@@ -71,12 +71,17 @@ def test_a_planted_fault_is_caught(fault, verdicts):
 @full
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize(
-    ("file_system", "kernel", "verdicts"),
-    [("xsync", "6.12", set()), ("xsync", "6.1", set()), ("ext4", "6.12", {"lost_after_output"})],
+    ("file_system", "kernel", "faults", "verdicts"),
+    [
+        (TRACKED, "6.12", [], set()),
+        (TRACKED, "6.1", [], set()),
+        (TRACKED, "6.12", ["tracker_holds_nothing"], {"lost_after_output"}),
+        (["--fs", "ext4"], "6.12", [], {"lost_after_output"}),
+    ],
 )
-def test_a_whole_machine_cut(file_system, kernel, verdicts):
+def test_a_whole_machine_cut(file_system, kernel, faults, verdicts):
     report = powercut(
-        "--vm", "--kernel", kernel, "--fs", file_system, "--workload", "notify", "--images", 1, timeout=800
+        "--vm", "--kernel", kernel, *file_system, "--workload", "notify", "--images", 1, faults=faults, timeout=800
     )
     assert failed_verdicts(report) == verdicts
     assert report["outputs"] > 0

@@ -146,6 +146,10 @@ SessionOptions settle_arguments(const PowercutArguments& given) {
   settle_file_system(given, options);
   given.workload.empty() ? settle_own_workload(given, options) : settle_shipped_workload(given, options);
   if (given.vm) {
+    // On the guest's kernels only what `xsync run` starts is tracked; anything else would test a synchronous mount.
+    if (given.file_system == "xsync" && given.mount.empty()) {
+      options.experiment.run = R"(exec "$XSYNC" run -- sh -c )" + shell_quote(options.experiment.run);
+    }
     options.experiment.kernel = given.kernel;
     options.experiment.file_system += " in a guest with Linux " + given.kernel;
   }

@@ -19,7 +19,7 @@ RESULTS = BUILD / "durability"
 PAGE = ROOT / "docs/durability.md"
 
 EXT4_FORMS = ["ext4", "ext4-journal", "ext4-sync", "ext4-nobarrier"]
-# Workload: recordings on xsync, and images of each recording. Each form of ext4 gets one recording, and half the images.
+# Workload: recordings on xsync, and images of each recording. Each form of ext4 gets one, with half the images.
 WORKLOADS = {
     "notify": (8, 250),
     "replace": (6, 250),
@@ -65,15 +65,15 @@ class Cell:
         return f"**{self.failures()}** of {images:,}" if self.failures() else f"all {images:,} fine"
 
 
-def powercut(name: str, file_system: str, *arguments: object, fault: str = "") -> dict[str, Any]:
+def powercut(name: str, file_system: str, *arguments: str, fault: str = "") -> dict[str, Any]:
     """Keeps the report, and the recording if xsync has failed unasked."""
     print(name, file=sys.stderr)
     recording = RESULTS / f"{name}.rec"
-    command: list[object] = [BUILD / "bin" / ("xsync-faulty" if fault else "xsync"), "powercut", "--fs", file_system]
-    command += ["--json", "--budget", 0, "--recording", recording, "--html", RESULTS / f"{name}.html", *arguments]
+    command = [str(BUILD / "bin" / ("xsync-faulty" if fault else "xsync")), "powercut", "--fs", file_system, "--json"]
+    command += ["--budget=0", f"--recording={recording}", f"--html={RESULTS / name}.html", *arguments]
     command += ["-o", "mode=tracked"] if file_system == "xsync" else []
     variables = {**os.environ, "XSYNC_FAULTS": fault}
-    result = subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, env=variables, check=False)
+    result = subprocess.run(command, stdout=subprocess.PIPE, env=variables, check=False)
     if result.returncode not in (0, 1):
         sys.exit(result.returncode)
     if result.returncode == 0 or fault or file_system != "xsync":
@@ -87,14 +87,14 @@ def measure(workload: str, file_system: str) -> Cell:
     recordings, images = WORKLOADS[workload] if file_system == "xsync" else (1, WORKLOADS[workload][1] // 2)
     cell = Cell()
     for turn in range(recordings):
-        settings = ["--images", images, "--seed", turn + 1, "--flush-ms", FLUSH_MS[turn % len(FLUSH_MS)]]
+        settings = [f"--images={images}", f"--seed={turn + 1}", f"--flush-ms={FLUSH_MS[turn % len(FLUSH_MS)]}"]
         cell.add(powercut(f"{workload}.{file_system}.{turn + 1}", file_system, "--workload", workload, *settings))
     return cell
 
 
 def plant(fault: str) -> Cell:
     cell = Cell()
-    cell.add(powercut(fault, "xsync", "--workload", "notify", "--stop-at-failure", "--jobs", 1, fault=fault))
+    cell.add(powercut(fault, "xsync", "--workload", "notify", "--stop-at-failure", "--jobs=1", fault=fault))
     return cell
 
 

@@ -76,6 +76,10 @@ JobSpec Guest::job(const std::string& mount, const std::string& command, Variabl
                    const std::string& options) const {
   for (const std::string& variable : site_.mount_variables("/dev/vda")) variables.push_back(variable);
   std::string words = "env";
+  // Only our own variables: the rest may be secret, and a command line is not.
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    if (std::string_view(*variable).starts_with("XSYNC_")) words += " " + shell_quote(*variable);
+  }
   for (const std::string& variable : variables) words += " " + shell_quote(variable);
   words += fmt::format(" sh -c {} sh {} {}", shell_quote(kInsideGuest), shell_quote(mount), shell_quote(command));
   return {fmt::format(R"sh(bash guest.sh -k {} -d {} -s . {} -- {} &
