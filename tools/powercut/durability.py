@@ -113,7 +113,8 @@ def simulate() -> tuple[bool, str]:
 
 
 def table(heads: list[str], rows: list[list[object]]) -> str:
-    return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in [heads, ["---"] * len(heads), *rows])
+    lines: list[list[object]] = [[*heads], ["---"] * len(heads), *rows]
+    return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in lines)
 
 
 def machine() -> str:
