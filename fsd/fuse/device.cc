@@ -16,31 +16,38 @@ namespace xsync::fuse {
 Device::Device(int fd, uint32_t poll_us)
     : fd_(fd),
       wake_fd_(must(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an eventfd")),
-      poll_time_(std::chrono::microseconds(poll_us)) {
+      polling_(std::chrono::microseconds(poll_us)) {
   must(fcntl(fd, F_SETFL, must(fcntl(fd, F_GETFL), "use the FUSE device") | O_NONBLOCK), "use the FUSE device");
 }
 
 Device::Received Device::receive(std::span<char> buffer) {
-  Clock::time_point idle_since;
-  for (;;) {
-    if (woken_.load(std::memory_order_relaxed) && woken_.exchange(false)) return {Event::kWoken};
-    const ssize_t size = read(fd_, buffer.data(), buffer.size());
-    if (size > 0) return {Event::kRequest, static_cast<size_t>(size)};
-    if (size == 0 || errno == ENODEV || errno == ECONNABORTED) return {Event::kUnmounted};
-    // ENOENT: the request was withdrawn as we read it.
-    if (errno != EAGAIN && errno != EINTR && errno != ENOENT) fail_system("read the FUSE device", errno);
-    if (idle_since == Clock::time_point{}) idle_since = Clock::now();
-    if (!keep_polling(idle_since)) sleep();
+  using Clock = PollPolicy::Clock;
+  std::optional<Received> received = try_receive(buffer);
+  if (received) return *received;
+
+  const Clock::time_point start = Clock::now();
+  const Clock::time_point poll_until = start + polling_.allowance(start);
+  while (!received) {
+    if (Clock::now() >= poll_until) {
+      sleep();
+    } else {
+      // The caller that we just woke may be queued on this very core.
+      sched_yield();
+    }
+    received = try_receive(buffer);
   }
+  polling_.note_gap(Clock::now() - start);
+  return *received;
 }
 
-bool Device::keep_polling(Clock::time_point start) {
-  const Clock::time_point before = Clock::now();
-  if (before - start >= poll_time_ || before < no_polling_until_) return false;
-  sched_yield();
-  const Clock::time_point after = Clock::now();
-  if (after - before > std::chrono::microseconds(500)) no_polling_until_ = after + std::chrono::milliseconds(50);
-  return true;
+std::optional<Device::Received> Device::try_receive(std::span<char> buffer) {
+  if (woken_.load(std::memory_order_relaxed) && woken_.exchange(false)) return Received{Event::kWoken};
+  const ssize_t size = read(fd_, buffer.data(), buffer.size());
+  if (size > 0) return Received{Event::kRequest, static_cast<size_t>(size)};
+  if (size == 0 || errno == ENODEV || errno == ECONNABORTED) return Received{Event::kUnmounted};
+  // ENOENT: the request was withdrawn as we read it.
+  if (errno != EAGAIN && errno != EINTR && errno != ENOENT) fail_system("read the FUSE device", errno);
+  return std::nullopt;
 }
 
 void Device::sleep() {

@@ -4,13 +4,14 @@
 #include <sys/uio.h>
 
 #include <atomic>
-#include <chrono>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 
 #include "fsd/base/fd.h"
 #include "fsd/base/types.h"
+#include "fsd/fuse/poll_policy.h"
 
 namespace xsync::fuse {
 
@@ -46,16 +47,13 @@ class Device {
   bool awaits_answer(uint64_t unique) const;
 
  private:
-  using Clock = std::chrono::steady_clock;
-
-  bool keep_polling(Clock::time_point start);
+  std::optional<Received> try_receive(std::span<char> buffer);
   void sleep();
 
   int fd_;
   Fd wake_fd_;
   std::atomic<bool> woken_ = false;
-  Clock::duration poll_time_;
-  Clock::time_point no_polling_until_;
+  PollPolicy polling_;
 };
 
 // Sends a notification. Returns the errno, or 0.
