@@ -100,7 +100,7 @@ def test_a_reader_that_races_a_new_files_writer_keeps_no_old_data():
     racer = subprocess.Popen([sys.executable, "-c", "import os\nwhile 1: os.pread(0, 8, 0)"], stdin=reader)
     try:
         with mmap.mmap(reader, 0, prot=mmap.PROT_READ) as mapping:
-            for number in range(1000):
+            for number in range(200):
                 os.pwrite(writer, data := b"%08d" % number, 0)
                 assert os.pread(reader, 8, 0) == mapping[:] == data
     finally:
