@@ -11,7 +11,7 @@
 namespace xsync {
 
 struct CreateOptions {
-  uint64_t journal_bytes = 128 << 20;  // from 256 KiB to 4 GiB
+  uint64_t journal_bytes = 256 << 20;  // from 256 KiB to 4 GiB
   uint32_t root_mode = 0755;
   uint32_t root_uid = 0;
   uint32_t root_gid = 0;
@@ -24,7 +24,7 @@ struct OpenOptions {
   bool eager = false;
   uint64_t commit_interval_ms = 5000;
   // Bounds clean and changed data and metadata together. At least 16 MiB.
-  uint64_t cache_bytes = 256 << 20;
+  uint64_t cache_bytes = 512 << 20;
   // How long to wait for another process to let go of the store before failing with kStoreBusy.
   uint64_t lock_wait_ms = 0;
   // The store's directory, if the caller has opened it and holds its flock. It is borrowed.

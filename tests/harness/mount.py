@@ -35,7 +35,7 @@ class Mount:
         self._children = []
 
     def init(self):
-        xsync("init", self.store)
+        xsync("init", self.store, "--journal", "128M")
         return self
 
     def mount(self, check=True):

@@ -23,7 +23,7 @@ namespace xsync::home {
 namespace {
 
 // The journal, and what the engine keeps free.
-constexpr uint64_t kStoreOverheadBytes = 256 << 20;
+constexpr uint64_t kStoreOverheadBytes = 512 << 20;
 
 volatile std::sig_atomic_t home_interrupted = 0;
 

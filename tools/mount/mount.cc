@@ -51,7 +51,7 @@ Mount options, the default first:
   exempt=NAME:NAME          programs that are never tracked, and count as the outside
   packets=hold|queue        hold a send, or queue its packets (adds a firewall rule)
   commit=lazy|eager         commit when output waits and every 5 s, or whenever the disk is idle
-  cache=256M                the bound on cached data and metadata
+  cache=512M                the bound on cached data and metadata
   allow_other               let other users in; always so when root mounts
   rw|ro, nosuid|suid, nodev|dev, exec|noexec, relatime|noatime)";
 
