@@ -9,7 +9,8 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _libc.syscall.restype = ctypes.c_long
 
 _NUMBERS = {
-    "write": 1, "close": 3, "shmget": 29, "shmat": 30, "shmctl": 31, "semget": 64, "semop": 65, "msgget": 68, "msgsnd": 69, "msgrcv": 70,
+    "write": 1, "close": 3, "shmget": 29, "shmat": 30, "semget": 64, "semop": 65, "msgget": 68, "msgsnd": 69,
+    "msgrcv": 70,
     "prctl": 157, "mount": 165, "umount2": 166, "futex": 202, "io_setup": 206, "io_getevents": 208, "io_submit": 209,
     "mq_open": 240, "mq_unlink": 241, "mq_timedsend": 242, "mq_timedreceive": 243, "inotify_init": 253,
     "inotify_add_watch": 254, "unshare": 272, "tee": 276, "vmsplice": 278, "signalfd": 282, "io_uring_setup": 425,

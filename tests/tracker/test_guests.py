@@ -22,10 +22,8 @@ def on_a_guests_mount(kernel, tmp_path, script, timeout):
     """Runs the script in a mount's top directory. Returns its output, and the mount's status."""
     image = tmp_path / "disk"
     run(["mkfs.ext4", "-q", "-E", "lazy_itable_init=0,lazy_journal_init=0", image, "1G"])
-    set_up = "mkdir -p /disk /work-here; mount /dev/vda /disk; xsync init /disk/store >&2; xsync mount /disk/store /work-here"
-    output = in_guest(
-        kernel, f"{set_up}; (cd /work-here; {script}); xsync status /work-here --json", timeout, "-d", image
-    )
+    set_up = "mkdir -p /disk /mnt; mount /dev/vda /disk; xsync init /disk/store >&2; xsync mount /disk/store /mnt"
+    output = in_guest(kernel, f"{set_up}; (cd /mnt; {script}); xsync status /mnt --json", timeout, "-d", image)
     return output, json.loads(output[output.index('{"') :])
 
 
