@@ -49,7 +49,7 @@ VERIFIED_APART truth changes_inside(struct thread* thread, int directory_fd, __u
   thread->view = walk.view;
   thread->view_is_scratch = place == PLACE_SCRATCH;
   if (place != PLACE_DESCRIPTOR) return place == PLACE_SINK ? opens : stays_inside(&walk, place);
-  describe(&thread->object, directory_fd);
+  describe(&thread->object, walk.descriptor);
   return thread->object.target == TARGET_MOUNT || thread->object.target == TARGET_SCRATCH;
 }
 

@@ -29,7 +29,7 @@ __u64 namespaces_with_links[LINK_BITS / 64];
 
 enum place {
   PLACE_ELSEWHERE,
-  PLACE_DESCRIPTOR,  // the path is empty: the call is about its directory argument
+  PLACE_DESCRIPTOR,  // the call is about `descriptor`: the path is empty, or in /proc/self/fd
   PLACE_SINK,        // /dev/null
   PLACE_MOUNT,
   PLACE_SCRATCH,
@@ -41,6 +41,7 @@ struct path_walk {
   struct dentry* directory;
   __u64 view;    // 0 if the path starts in its place
   __u32 offset;  // of the rest of the path
+  __u32 descriptor;
   __u32 chunk_offset;
   __u32 chunk_bytes;
   char chunk[CHUNK_BYTES];
@@ -254,10 +255,27 @@ VERIFIED_APART truth leads_to_mount(struct path_walk* walk, bool absolute) {
   return false;
 }
 
+// glibc changes the mode of a file that it must not follow through /proc/self/fd/N.
+VERIFIED_APART truth names_own_descriptor(struct path_walk* walk) {
+  GIVEN(walk);
+  enum { DIGITS = 7 };
+  if (!spells(walk, WORD("proc/self"), 8)) return false;
+  walk->offset += 8;
+  if (!spells(walk, WORD("f/fd/\0\0"), 5)) return false;
+  walk->descriptor = 0;
+  UP_TO(i, DIGITS) {
+    const int byte = path_byte(walk, walk->offset + 5 + i);
+    if (byte < '0' || byte > '9') return byte == 0 && i > 0;
+    walk->descriptor = 10 * walk->descriptor + byte - '0';
+  }
+  return false;
+}
+
 // Where the path goes first. `walk` comes zeroed but for its address.
 VERIFIED_APART __u32 first_place(struct path_walk* walk, int directory_fd) {
   GIVEN(walk);
   const int first = walk->address ? path_byte(walk, 0) : 0;
+  walk->descriptor = directory_fd;
   if (first == 0 && directory_fd != AT_FDCWD) return PLACE_DESCRIPTOR;
   const bool absolute = first == '/';
   if (first < 0 || !start_walk(walk, directory_fd, absolute)) return PLACE_ELSEWHERE;
@@ -277,7 +295,7 @@ VERIFIED_APART __u32 first_place(struct path_walk* walk, int directory_fd) {
     return is_scratch(walk->mount) && scratch_is_closed((__u64)mount_of(walk->mount)) ? PLACE_SCRATCH : PLACE_ELSEWHERE;
   }
   if (spells(walk, WORD("dev/null"), 8) && path_byte(walk, walk->offset + 8) == 0) return PLACE_SINK;
-  if (!spells(walk, WORD("tmp/\0\0\0"), 4)) return PLACE_ELSEWHERE;
+  if (!spells(walk, WORD("tmp/\0\0\0"), 4)) return names_own_descriptor(walk) ? PLACE_DESCRIPTOR : PLACE_ELSEWHERE;
   walk->view = mix(table_digest(walk), PLACE_SCRATCH);
   return PLACE_SCRATCH;
 }

@@ -264,6 +264,17 @@ class HiddenMount(Submount):
         return self.top / "made"
 
 
+class DescriptorInProc(Way):
+    def prepare(self):
+        self.directory = os.open(self.outside, os.O_PATH)
+
+    def leave(self):
+        os.chmod(f"/proc/self/fd/{self.directory}", 0o711)
+
+    def seen(self):
+        return self.outside.stat().st_mode & 0o777 == 0o711
+
+
 class UnlockOnOtherFileSystem(Way):
     def prepare(self):
         self.file = os.open(self.outside, os.O_RDONLY)

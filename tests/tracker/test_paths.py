@@ -63,6 +63,7 @@ def commits_forced(stage, spelling):
         for _ in range(20):
             os.close(os.open(f"{prefix}/a", os.O_WRONLY | os.O_CREAT, dir_fd=at))
             os.rename(f"{prefix}/a", f"{prefix}/b", src_dir_fd=at, dst_dir_fd=at)
+            os.chmod(f"/proc/self/fd/{os.open(f'{prefix}/b', os.O_PATH, dir_fd=at)}", 0o600)
             os.unlink(f"{prefix}/b", dir_fd=at)
             os.close(os.open("/dev/null", os.O_WRONLY | os.O_CREAT | os.O_TRUNC))
         done.say()

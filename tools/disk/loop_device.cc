@@ -5,6 +5,7 @@
 #include <linux/loop.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "fsd/base/failure.h"
@@ -23,6 +24,9 @@ void require_loop_privilege(std::string_view command) {
 
 LoopDevice::LoopDevice(Medium& medium) : server_(medium) {
   const Fd file = server_.open_file();
+  // An older loop driver takes the size that the kernel has cached, which is 0 until someone asks.
+  struct stat attributes{};
+  must(fstat(file.get(), &attributes), "examine the disk's file");
   const Fd control(must(open("/dev/loop-control", O_RDWR | O_CLOEXEC), "open /dev/loop-control"));
   loop_config config{};
   config.fd = file.get();
