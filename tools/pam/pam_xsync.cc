@@ -3,6 +3,7 @@
 //   session optional pam_xsync.so [program=/path/to/xsync]
 #include <security/pam_modules.h>
 #include <syslog.h>
+#include <unistd.h>
 
 #include <exception>
 #include <span>
@@ -15,7 +16,8 @@
 extern "C" int pam_sm_open_session(pam_handle_t* /*handle*/, int /*flags*/, int argc, const char** argv) {
   try {
     constexpr std::string_view kProgram = "program=";
-    std::string program = XSYNC_PROGRAM;
+    // The .deb installs under /usr, whatever prefix the build was configured with.
+    std::string program = access(XSYNC_PROGRAM, X_OK) == 0 ? XSYNC_PROGRAM : "/usr/bin/xsync";
     for (const std::string_view word : std::span(argv, argc)) {
       if (word.starts_with(kProgram)) program = word.substr(kProgram.size());
     }
