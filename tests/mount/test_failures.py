@@ -242,7 +242,9 @@ def test_ending_a_mount_does_not_let_output_past_a_dead_disk(disk, mount_on_disk
 
 
 def test_trace_and_status_name_what_forced_commits(mount):
-    trace = subprocess.Popen(xsync_command("trace", "--json", mount.path), stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    trace = subprocess.Popen(
+        xsync_command("trace", "--json", mount.path), stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    )
     assert b"Tracing" in trace.stderr.readline()
     mount.sh("for n in 1 2 3 4 5; do echo $n > file; echo $n; done; exec mkdir -v directory")
     causes = wait_until(lambda: (ranked := mount.status()["forced_by"])[1:] and ranked, "the ranking")
