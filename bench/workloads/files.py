@@ -18,7 +18,11 @@ def _postmark(place: Place, settings: Settings) -> Figures:
     seconds = time.perf_counter() - start
     if "Error" in report or "Deleting files...Done" not in report:  # it exits with 0 whatever happens
         raise BenchError(f"PostMark failed:\n{report[-2000:]}")
-    return {"files": count, "time, s": seconds, "transactions/s": count / seconds, "flushes": place.flushes() - flushes}
+    figures = {"files": count, "time, s": seconds, "transactions/s": count / seconds}
+    figures["flushes"] = place.flushes() - flushes
+    if place.system.kind == "xsync":
+        figures["requests"] = sum(place.status()["requests"].values())
+    return figures
 
 
 POSTMARK = Workload(
