@@ -33,7 +33,7 @@ lint_tidy() {
     xargs -r ninja -C "$build" >/dev/null || return
   sed -n 's/^ *"file": "\(.*\)",\?$/\1/p' "$build/compile_commands.json" | sort -u |
     xargs -d '\n' -n 1 -P "$(nproc)" clang-tidy-19 -p "$build" --config-file=.clang-tidy --quiet 2>&1 |
-    sed '/^[0-9]* warnings\? generated\.$/d'
+    sed -u '/^[0-9]* warnings\? generated\.$/d'
 }
 
 tools/packages.sh build test lint

@@ -38,7 +38,7 @@ Gate Gate::create() {
   const Fd root = mount_detached(gate.device());
   const GateServer server(gate.device(), [](Txn) {});
   gate.file_.reset(must(::openat(root.get(), "gate", O_RDONLY | O_DIRECT | O_CLOEXEC), "open the gate"));
-  struct stat attributes {};
+  struct stat attributes{};
   must(::fstat(gate.file(), &attributes), "examine the gate");
   gate.device_number_ = attributes.st_dev;
   return gate;

@@ -1,7 +1,8 @@
 """Stores of every released format must open. Never remake a fixture: add one for a new format.
 
 format1.tar.xz is a store with a 256K journal. BEFORE ran on it and was checkpointed by an unmount. AFTER ran on a
-second mount, with mode=sync, during which the store was copied: so it is in the journal alone, and uses every kind of step.
+second mount, with mode=sync, during which the store was copied: so it is in the journal alone, and uses every kind
+of step.
 """
 
 import tarfile

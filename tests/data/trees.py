@@ -72,7 +72,9 @@ def describe(top: Path):
             "mtime": status.st_mtime_ns,
             "device": status.st_rdev,
             "first name": first_names.setdefault(status.st_ino, name),
-            "xattrs": {x: os.getxattr(path, x, follow_symlinks=False) for x in os.listxattr(path, follow_symlinks=False)},
+            "xattrs": {
+                x: os.getxattr(path, x, follow_symlinks=False) for x in os.listxattr(path, follow_symlinks=False)
+            },
             "target": os.readlink(path) if stat.S_ISLNK(status.st_mode) else None,
             "data": (status.st_size, _data_digest(path)) if stat.S_ISREG(status.st_mode) else None,
         }

@@ -9,8 +9,8 @@
 
 namespace xsync::cli {
 
-// Also finds a mount that was unmounted lazily, if its disk has failed. The calling process is exempt from every tracker
-// from then on, so that it can report on such a disk. Throws a Failure.
+// Also finds a mount that was unmounted lazily, if its disk has failed. The calling process is exempt from every
+// tracker from then on, so that it can report on such a disk. Throws a Failure.
 control::Conversation ask_supervisor(const std::string& directory, control::Verb verb);
 
 // The latest reply.
