@@ -168,6 +168,7 @@ struct packet_state {
 };
 
 struct socket_slot {
+  __u64 owner;
   __u64 stamp;
   __u64 last_queued;  // the count of queued packets, at this socket's last
 };

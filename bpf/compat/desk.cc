@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "bpf/compat/link.h"
+#include "bpf/holds.h"
 #include "fsd/base/failure.h"
 
 namespace xsync::tracker {
@@ -53,12 +54,18 @@ void WardenDesk::run(const std::stop_token& stopping, const std::function<void(T
   }
 }
 
+bool WardenDesk::is_stuck() const {
+  constexpr uint64_t kPatienceNs = 2'000'000'000;
+  return std::ranges::any_of(current_holds_of(programs_), [](const Hold& hold) { return hold.wait_ns > kPatienceNs; });
+}
+
 void WardenDesk::greet() {
   Fd link(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
   if (!link) return;
   if (!peer_is_root_here(link.get())) {
     send_parcel(link.get(), 0);
-  } else if (send_parcel(link.get(), kLinkVersion, programs_.warden_descriptors())) {
+  } else if (send_parcel(link.get(), kLinkVersion | (is_stuck() ? kGreetingStuck : 0),
+                         programs_.warden_descriptors())) {
     visitors_.push_back({std::move(link)});
   }
 }

@@ -33,6 +33,7 @@ class WardenDesk {
   };
 
   void run(const std::stop_token& stopping, const std::function<void(Txn)>& request_commit);
+  bool is_stuck() const;
   void greet();
   void report();
 

@@ -31,11 +31,10 @@ void Judge::open_case(const seccomp_notif& call) {
   std::ranges::copy(call.data.args, call_.arguments);
 }
 
-uint64_t Judge::verdict(int judge_program) {
-  for (uint32_t outcome = 0; (outcome = run_program(judge_program, call_)) != CASE_JUDGED;) {
-    outcome == CASE_NEEDS_MEMORY ? fetch(call_.missed) : static_cast<void>(sched_yield());
-  }
-  return call_.txn;
+std::optional<uint64_t> Judge::verdict(int judge_program) {
+  uint32_t outcome = CASE_BUSY;
+  while ((outcome = run_program(judge_program, call_)) == CASE_BUSY) sched_yield();
+  return outcome == CASE_JUDGED ? std::optional<uint64_t>(call_.txn) : std::nullopt;
 }
 
 void Judge::enrol(int judge_program, uint32_t space_flags) {
@@ -63,7 +62,8 @@ uint32_t Judge::program_id(int program) {
 }
 
 // In two parts, so that an unmapped next page does not fail the whole.
-void Judge::fetch(uint64_t address) {
+void Judge::fetch_missed() {
+  const uint64_t address = call_.missed;
   if (call_.window_count++ >= WINDOWS) return;
   window& fetched = windows_[call_.window_count - 1];
   const size_t first_bytes = std::min<uint64_t>(WINDOW_BYTES, kPageBytes - address % kPageBytes);

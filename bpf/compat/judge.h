@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 
 #include "bpf/shared.h"
 
@@ -16,7 +17,9 @@ class Judge {
   void open_case(const seccomp_notif& call);
 
   // The transaction that the call must wait for, or 0. If it is not 0, the hold is on record until release().
-  uint64_t verdict(int judge_program);
+  // Nothing if the policy needs more of the caller's memory: fetch it, and ask again.
+  std::optional<uint64_t> verdict(int judge_program);
+  void fetch_missed();
 
   // Makes the caller's process a member as its call goes ahead.
   void enrol(int judge_program, uint32_t space_flags);
@@ -32,8 +35,6 @@ class Judge {
   static uint32_t program_id(int program);
 
  private:
-  void fetch(uint64_t address);
-
   stopped_call call_{};
   std::array<window, WINDOWS> windows_{};
 };

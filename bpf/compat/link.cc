@@ -1,6 +1,7 @@
 #include "bpf/compat/link.h"
 
 #include <fmt/core.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
@@ -30,7 +31,10 @@ sockaddr_un warden_address(dev_t mount_device) {
   return address;
 }
 
-Fd packet_socket() { return Fd(must(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0), "make a socket")); }
+// Anyone can take an abstract name, so no connect() may wait for its owner.
+Fd packet_socket() {
+  return Fd(must(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "make a socket"));
+}
 
 ucred peer_of(int socket) {
   ucred peer{.pid = 0, .uid = static_cast<uid_t>(-1)};
@@ -56,7 +60,9 @@ bool send_parcel(int socket, uint64_t word, std::span<const int> descriptors, ui
   return syscall(SYS_sendmsg, socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT, 0, 0, pass) == sizeof word;
 }
 
-std::optional<Parcel> receive_parcel(int socket) {
+std::optional<Parcel> receive_parcel(int socket, int timeout_ms) {
+  pollfd source{socket, POLLIN, 0};
+  if (TEMP_FAILURE_RETRY(poll(&source, 1, timeout_ms)) != 1) return std::nullopt;
   Parcel parcel;
   iovec data{&parcel.word, sizeof parcel.word};
   ParcelControl control;

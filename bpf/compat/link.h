@@ -20,6 +20,8 @@ enum GreetingDescriptor : uint8_t { kJudgeProgram, kReleaseProgram, kBrokenCalls
 
 // The word of the greeting. A warden outlives upgrades, and must not talk to a tracker of another layout.
 inline constexpr uint64_t kLinkVersion = 1;
+// Added to it while the disk is stuck. A new login then stays outside, from where it can deal with the disk.
+inline constexpr uint64_t kGreetingStuck = uint64_t{1} << 32U;
 
 struct Parcel {
   uint64_t word = 0;
@@ -29,8 +31,8 @@ struct Parcel {
 // `pass` goes in the call's unused sixth argument, where the filter looks for it.
 bool send_parcel(int socket, uint64_t word, std::span<const int> descriptors = {}, uint64_t pass = 0);
 
-// Nothing at the end of the connection.
-std::optional<Parcel> receive_parcel(int socket);
+// Nothing at the end of the connection, or of the time.
+std::optional<Parcel> receive_parcel(int socket, int timeout_ms = -1);
 
 // Throws a Failure.
 Fd listen_for_wardens(dev_t mount_device);

@@ -119,7 +119,7 @@ INLINE bool find_row(struct call* call, __u64 number, bool is_32_bit) {
   (KIND(UNKNOWN) | KIND(BARRIER) | KIND(LOOKUP) | KIND(WATCH) | KIND(OPEN) | KIND(OPEN_HOW) | KIND(CHANGE) | \
    KIND(SYMLINK) | KIND(EXEC))
 #define LOOKING_KINDS (KIND(READ) | KIND(INSPECT) | KIND(SPLICE) | KIND(IOCTL))
-#define OUTSIDER_ENTRIES (PATH_KINDS | (COMPAT ? LOOKING_KINDS : 0))
+#define OUTSIDER_ENTRIES (PATH_KINDS | (COMPAT ? LOOKING_KINDS : KIND(SPLICE)))
 #define OUTSIDER_EXITS                                                                                       \
   (PATH_KINDS | LOOKING_KINDS | KIND(VMSPLICE) | KIND(LOCK) | KIND(FCNTL) | KIND(ALTER) | KIND(MAKE) |       \
    KIND(MAKE_PAIR) | KIND(ADOPT) | KIND(CONNECT) | KIND(BIND) | KIND(MAP) | KIND(IPC_GET) | KIND(IPC_SEND) | \

@@ -52,9 +52,7 @@ int program_begins(__u64* context) {
 SEC("tp_btf/sched_process_exit")
 int thread_ends(void* context) {
   const __u64 task = (__u64)current_task();
-  struct space* space = space_of(current_task());
-  if (space && READ(READ(current_task(), signal), live.counter) == 0) announce(dependency(space));
-  if (space) remove_space(task);
+  remove_space(task);
   struct thread* thread = current_thread(false);
   if (!thread) return 0;
   end_busy(thread);
@@ -72,10 +70,13 @@ int space_ends(__u64* context) {
   return 0;
 }
 
+// A process that a signal ends makes no call on its way out, so it announces here.
 SEC("tp_btf/signal_deliver")
 int signal_arrives(void* context) {
   struct space* space = space_of(current_task());
-  if (space) take(space, ambient(space), ROUTE_SIGNAL);
+  if (!space) return 0;
+  take(space, ambient(space), ROUTE_SIGNAL);
+  announce(dependency(space));
   return 0;
 }
 

@@ -4,6 +4,20 @@
 
 #include "bpf/program/common_hooks.h"
 
+// A splice sends what it receives before it returns, so its caller joins beforehand. sync and reboot are about every
+// file system that the caller can see, and the kernel does not tell the daemon of them.
+VERIFIED_APART int outsider_enters(const struct call* call) {
+  GIVEN(call);
+  if (call->row.kind == CALL_SPLICE) {
+    struct object source = {};
+    describe_operand(&source, call);
+    outsider_receives(&source, true);
+  } else if (call->row.kind == CALL_BARRIER && call->row.b == NO_ARGUMENT && can_see_mount() && !is_exempt()) {
+    hold_until(newest(), call, TARGET_MOUNT);
+  }
+  return 0;
+}
+
 // The loader makes these two sleepable.
 SEC("tp_btf/sys_enter")
 int call_enters(__u64* context) {
@@ -11,7 +25,11 @@ int call_enters(__u64* context) {
   if (!decode_call(&call, (struct pt_regs*)context[0], context[1], OUTSIDER_ENTRIES)) return 0;
   struct space* space = space_of(current_task());
   if (!space && (names_mount(&call) || is_enrolled())) space = join();
-  if (!space) return 0;
+  if (!space) {
+    outsider_enters(&call);
+    space = space_of(current_task());
+    if (!space) return 0;
+  }
   struct thread* thread = current_thread(true);
   struct verdict verdict = {thread ? 0 : newest()};
   if (thread) judge(&verdict, space, thread, &call);
@@ -55,7 +73,8 @@ INLINE __u32 ticket_for(const struct space* space, __u32 opcode) {
     return thread->ticket;
   }
   const bool is_ring_worker = READ(current_task(), flags) & PF_IO_WORKER && space->flags & SPACE_RING;
-  if (is_ring_worker && !(space->flags & SPACE_NOTIFIES)) return TICKET_READ | TICKET_CHANGE;
+  if (is_ring_worker && !(space->flags & SPACE_NOTIFIES) && !is_exposed(current_task(), space))
+    return TICKET_READ | TICKET_CHANGE;
   return space->flags & (SPACE_MAPS | SPACE_RING) ? TICKET_READ : 0;
 }
 

@@ -84,7 +84,7 @@ struct task_struct {
   struct nsproxy* nsproxy;
   struct signal_struct* signal;
   struct sighand_struct* sighand;
-  sigset_t blocked, real_blocked;
+
   struct sigpending pending;
 } FIELD_BY_NAME;
 

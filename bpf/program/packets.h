@@ -3,11 +3,16 @@
 
 #include "bpf/program/objects.h"
 
-// By a hash of the socket's address. A collision only sends more packets through the queue.
-enum { SOCKET_SLOTS = 1 << 14 };
+// By a hash of the socket's address. A slot has one owner: the socket of a disk beneath the store must never wait.
+enum { SOCKET_SLOTS = 1 << 16 };
 struct socket_slot socket_slots[SOCKET_SLOTS];
 
 INLINE struct socket_slot* socket_slot(__u64 sock) { return &socket_slots[(mix(0, sock) >> 40) & (SOCKET_SLOTS - 1)]; }
+
+// While a socket has packets in the queue, later ones follow them, so that none overtakes.
+INLINE bool is_in_use(const struct socket_slot* slot) {
+  return !is_durable(SEEN(slot->stamp)) || SEEN(slot->last_queued) > SEEN(state.packets.released);
+}
 
 // Makes the socket's packets wait for `txn`, so that the call need not. Returns false if the queue does not see them.
 VERIFIED_APART truth queue_packets_of(const struct object* object, __u64 txn, truth closing) {
@@ -15,10 +20,15 @@ VERIFIED_APART truth queue_packets_of(const struct object* object, __u64 txn, tr
   if (object->target != TARGET_TCP && object->target != TARGET_UDP) return false;
   struct sock* sock = sock_of(object->file);
   if (network_of(sock) != SEEN(state.packets.network)) return false;
+  struct socket_slot* slot = socket_slot((__u64)sock);
+  const __u64 owner = SEEN(slot->owner);
+  if (owner != (__u64)sock &&
+      (is_in_use(slot) || __sync_val_compare_and_swap(&slot->owner, owner, (__u64)sock) != owner))
+    return false;
   raise_stamp(&state.packets.newest, txn);
   if (closing) raise_stamp(&state.packets.closed, txn);
-  raise_stamp(&socket_slot((__u64)sock)->stamp, txn);
-  return true;
+  raise_stamp(&slot->stamp, txn);
+  return SEEN(slot->owner) == (__u64)sock;
 }
 
 // A reset or an ICMP error, which the kernel sends on behalf of a socket that no longer exists.
@@ -37,11 +47,12 @@ INLINE bool is_refusal(struct __sk_buff* packet) {
 }
 
 INLINE bool packet_must_queue(struct __sk_buff* packet) {
-  struct socket_slot* slot = socket_slot(address_of(packet->sk));
-  // While the socket has packets in the queue, later ones follow them, so that none overtakes.
-  const bool waits = !is_durable(SEEN(slot->stamp)) || SEEN(slot->last_queued) > SEEN(state.packets.released) ||
-                     (!is_durable(SEEN(state.packets.closed)) && is_refusal(packet));
-  if (!waits || config.holds_nothing) return false;
-  slot->last_queued = __sync_fetch_and_add(&state.packets.queued, 1) + 1;
+  const __u64 sock = address_of(packet->sk);
+  struct socket_slot* slot = socket_slot(sock);
+  const bool is_stamped = sock && SEEN(slot->owner) == sock && is_in_use(slot);
+  if (config.holds_nothing || !(is_stamped || (!is_durable(SEEN(state.packets.closed)) && is_refusal(packet))))
+    return false;
+  const __u64 count = __sync_fetch_and_add(&state.packets.queued, 1) + 1;
+  if (is_stamped) slot->last_queued = count;
   return true;
 }

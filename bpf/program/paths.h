@@ -30,7 +30,7 @@ __u64 namespaces_with_links[LINK_BITS / 64];
 enum place {
   PLACE_ELSEWHERE,
   PLACE_DESCRIPTOR,  // the call is about `descriptor`: the path is empty, or in /proc/self/fd
-  PLACE_SINK,        // /dev/null
+  PLACE_SINK,        // /dev/null or /dev/tty, whose opening shows nothing
   PLACE_MOUNT,
   PLACE_SCRATCH,
 };
@@ -98,16 +98,28 @@ VERIFIED_APART truth rest_climbs(struct path_walk* walk) {
   return true;
 }
 
-// Whether the rest of the path starts with the mount point's last `height` + 1 names.
+// Moves past one byte of the prefix, and past any "/" and "." that follow a slash.
+VERIFIED_APART truth matches_prefix_at(struct path_walk* walk, __u32 index) {
+  GIVEN(walk);
+  const unsigned char wanted = config.prefix[index & (PREFIX_BYTES - 1)];
+  if (path_byte(walk, walk->offset++) != wanted) return false;
+  REPEAT(step, wanted == '/' ? LEADING_DOTS : 0, LEADING_DOTS) {
+    const int byte = path_byte(walk, walk->offset);
+    if (byte != '/' && (byte != '.' || path_byte(walk, walk->offset + 1) != '/')) break;
+    ++walk->offset;
+  }
+  return true;
+}
+
+// Whether the rest of the path starts with the mount point's last `height` + 1 names. If so, moves past them.
 VERIFIED_APART truth spells_prefix(struct path_walk* walk, __u32 height) {
   GIVEN(walk);
   const __u32 start = config.prefix_tail[height & (PREFIX_DEPTH - 1)];
   const __u32 bytes = config.prefix_bytes - start;
   REPEAT(i, bytes, PREFIX_BYTES) {
-    if (path_byte(walk, walk->offset + i) != (unsigned char)config.prefix[(start + i) & (PREFIX_BYTES - 1)])
-      return false;
+    if (!matches_prefix_at(walk, start + i)) return false;
   }
-  return ends_name(path_byte(walk, walk->offset + bytes));
+  return ends_name(path_byte(walk, walk->offset));
 }
 
 // Whether the rest of the path starts with up to eight bytes, given as a WORD().
@@ -193,6 +205,11 @@ VERIFIED_APART __u64 view_of_mount(const struct path_walk* walk) {
   return VIEW_HAS_SUBMOUNT;
 }
 
+VERIFIED_APART truth can_see_mount(void) {
+  const struct path_walk anywhere = {};
+  return state.superblock && view_of_mount(&anywhere) != VIEW_HAS_NO_MOUNT;
+}
+
 // Called when the file system is first seen.
 VERIFIED_APART int note_superblock(__u64 superblock) {
   struct climb climb = {};
@@ -245,14 +262,18 @@ INLINE bool start_walk(struct path_walk* walk, int directory_fd, bool absolute) 
   return true;
 }
 
-VERIFIED_APART truth leads_to_mount(struct path_walk* walk, bool absolute) {
-  GIVEN(walk);
-  if (!state.superblock || !config.prefix_depth) return false;
-  if (absolute) return spells_prefix(walk, config.prefix_depth - 1);
+// PREFIX_DEPTH if the directory is no ancestor of the mount point.
+VERIFIED_APART __u32 height_of(__u64 directory) {
   REPEAT(height, config.prefix_depth, PREFIX_DEPTH) {
-    if (ancestors[height & (PREFIX_DEPTH - 1)] == (__u64)walk->directory) return spells_prefix(walk, height);
+    if (ancestors[height & (PREFIX_DEPTH - 1)] == directory) return height;
   }
-  return false;
+  return PREFIX_DEPTH;
+}
+
+INLINE bool leads_to_mount(struct path_walk* walk, bool absolute) {
+  if (!state.superblock || !config.prefix_depth) return false;
+  const __u32 height = absolute ? config.prefix_depth - 1 : height_of((__u64)walk->directory);
+  return height < PREFIX_DEPTH && spells_prefix(walk, height);
 }
 
 // glibc changes the mode of a file that it must not follow through /proc/self/fd/N.
@@ -286,15 +307,18 @@ VERIFIED_APART __u32 first_place(struct path_walk* walk, int directory_fd) {
     return PLACE_MOUNT;
   }
   if (!stays) return PLACE_ELSEWHERE;
+  const __u32 first_name = walk->offset;
   if (leads_to_mount(walk, absolute)) {
     walk->view = view_of_mount(walk);
     if (walk->view != VIEW_HAS_NO_MOUNT) return PLACE_MOUNT;
     walk->view = 0;
   }
+  walk->offset = first_name;
   if (!absolute) {
     return is_scratch(walk->mount) && scratch_is_closed((__u64)mount_of(walk->mount)) ? PLACE_SCRATCH : PLACE_ELSEWHERE;
   }
   if (spells(walk, WORD("dev/null"), 8) && path_byte(walk, walk->offset + 8) == 0) return PLACE_SINK;
+  if (spells(walk, WORD("dev/tty"), 8)) return PLACE_SINK;
   if (!spells(walk, WORD("tmp/\0\0\0"), 4)) return names_own_descriptor(walk) ? PLACE_DESCRIPTOR : PLACE_ELSEWHERE;
   walk->view = mix(table_digest(walk), PLACE_SCRATCH);
   return PLACE_SCRATCH;

@@ -45,6 +45,9 @@ VERIFIED_APART __u32 judge_entry(__u64 ring, __u32 position) {
     case IORING_OP_RECV:
     case IORING_OP_RECVMSG:
       return SUBMISSION_INSIDE;
+    case IORING_OP_EPOLL_CTL:
+      announce(newest());
+      return SUBMISSION_INSIDE;
     case IORING_OP_WRITE:
     case IORING_OP_WRITEV:
     case IORING_OP_WRITE_FIXED:
@@ -85,7 +88,9 @@ VERIFIED_APART __u64 enter_ring(struct space* space, const struct call* call) {
     return newest();
   }
   if (READ(ring, io_ev_fd)) set_flags(space, SPACE_NOTIFIES);
-  return READ(ring, io_ev_fd) || ring_has((__u64)ring, SUBMISSION_OUTPUT) ? newest() : 0;
+  return READ(ring, io_ev_fd) || is_exposed(current_task(), space) || ring_has((__u64)ring, SUBMISSION_OUTPUT)
+             ? newest()
+             : 0;
 }
 
 // `address` is that of a pointer to the request. One that cannot be read ends the call.

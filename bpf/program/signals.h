@@ -12,13 +12,6 @@ INLINE bool acts_by_default(struct task_struct* task, __u32 signal) {
   return !READ(ELEMENT(actions, (signal - 1) & 63), sa.sa_handler);
 }
 
-// A signal that the only thread has blocked stays pending, and is judged when it is let in. Compat mode does
-// not stop a change of the mask, which is too common.
-INLINE bool is_blocked(struct task_struct* task, __u32 signal) {
-  return !COMPAT && READ(READ(task, signal), live.counter) == 1 &&
-         (READ(task, blocked.sig[0]) | READ(task, real_blocked.sig[0])) & signal_bit(signal);
-}
-
 // The transaction to wait for before sending the signal to a process or thread.
 VERIFIED_APART __u64 signal_to(int pid, __u32 signal, __u64 txn) {
   if (signal == 0) return 0;
@@ -27,8 +20,8 @@ VERIFIED_APART __u64 signal_to(int pid, __u32 signal, __u64 txn) {
   struct space* space = closing.task ? space_of(closing.task) : 0;
   if (!space || is_exposed(closing.task, space)) return txn;
   closing.txn = later(txn, dependency(space));
-  const bool ends = acts_by_default(closing.task, signal) && !is_blocked(closing.task, signal);
-  return !ends || ends_inside(&closing) ? 0 : later(closing.txn, SEEN(state.ambient));
+  // That it is blocked is no excuse: the return from a handler may let it in.
+  return !acts_by_default(closing.task, signal) || ends_inside(&closing) ? 0 : later(closing.txn, SEEN(state.ambient));
 }
 
 // Whether a change of the signal mask may end the current process.

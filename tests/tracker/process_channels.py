@@ -48,6 +48,20 @@ class ExitStatus(Fork):
         react()
 
 
+class DeathByOwnTimer(ExitStatus):
+    """No member sends the signal, and the child makes no call on its way out."""
+
+    def tell(self, turn, change, react):
+        def change_and_die():
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            change()
+            signal.setitimer(signal.ITIMER_REAL, 0.00001)
+            idle()
+
+        os.waitpid(spawn(change_and_die), 0)
+        react()
+
+
 class DeathBySignal(ExitStatus):
     """A kills B's child."""
 

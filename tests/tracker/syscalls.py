@@ -10,7 +10,7 @@ _libc.syscall.restype = ctypes.c_long
 
 _NUMBERS = {
     "write": 1, "close": 3, "shmget": 29, "shmat": 30, "semget": 64, "semop": 65, "msgget": 68, "msgsnd": 69,
-    "msgrcv": 70,
+    "msgrcv": 70, "rt_sigsuspend": 130, "reboot": 169,
     "prctl": 157, "mount": 165, "umount2": 166, "futex": 202, "io_setup": 206, "io_getevents": 208, "io_submit": 209,
     "mq_open": 240, "mq_unlink": 241, "mq_timedsend": 242, "mq_timedreceive": 243, "inotify_init": 253,
     "inotify_add_watch": 254, "unshare": 272, "tee": 276, "vmsplice": 278, "signalfd": 282, "io_uring_setup": 425,
@@ -47,7 +47,7 @@ class Ring:
         struct.pack_into("I", parameters, 8, 2 if polled else 0)
         self.fd = call("io_uring_setup", 8, parameters)
         _, self._tail, _, _, _, _, self._array = struct.unpack_from("7I", parameters, 40)
-        self._completed = struct.unpack_from("I", parameters, 80)[0]
+        self._completed, self._completed_tail = struct.unpack_from("2I", parameters, 80)
         self._rings = mmap.mmap(self.fd, 4096)
         self._entries = mmap.mmap(self.fd, 8 * 64, offset=0x10000000)
         self._count = 0
@@ -64,6 +64,9 @@ class Ring:
         """Submits, and waits for `count` completions."""
         call("io_uring_enter", self.fd, count, count, 3, 0, 0)
         struct.pack_into("I", self._rings, self._completed, self._count)
+
+    def has_completed(self):
+        return struct.unpack_from("I", self._rings, self._completed_tail)[0] == self._count
 
     def do(self, *entry, **details):
         self.add(*entry, **details)

@@ -14,6 +14,7 @@ from tracker.channel import new_file, unique_name
 from tracker.stage import idle, open_pam_session
 
 pytestmark = pytest.mark.parametrize("mechanism", ["compat"], indirect=True)
+PAM_IGNORE = 25
 
 
 def wardens():
@@ -189,6 +190,12 @@ def test_held_call_waits_through_a_restart_of_the_daemon(stage):
     news.hear()
 
 
+def test_new_login_stays_outside_while_the_disk_is_stuck(stage):
+    hold_one(stage)
+    wait_until(lambda: stage.held()[0]["wait_ns"] > 2.1e9, "the hold to grow old")
+    assert in_child(open_pam_session) == PAM_IGNORE
+
+
 def test_death_of_the_warden_releases_nothing(stage):
     news = hold_one(stage)
     os.kill(*wardens(), signal.SIGKILL)
@@ -198,9 +205,8 @@ def test_death_of_the_warden_releases_nothing(stage):
 
 
 def test_pam_module_stands_aside_with_no_mount_in_compat_mode(stage):
-    pam_ignore = 25
     stage.mount.unmount()
-    assert in_child(open_pam_session) == pam_ignore
+    assert in_child(open_pam_session) == PAM_IGNORE
 
 
 @pytest.mark.parametrize("sight", SIGHTS)

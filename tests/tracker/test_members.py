@@ -10,13 +10,13 @@ import pytest
 
 from tracker.channel import new_file, unique_name
 from tracker.stage import idle
-from tracker.syscalls import Calls32, Ring, rename_self
+from tracker.syscalls import Calls32, Ring, call, rename_self
 
 pytestmark = pytest.mark.parametrize("mechanism", ["gate"], indirect=True)
 NOBODY = 65534
 
 
-def is_held(stage, look, prepare=lambda: None):
+def is_held(stage, look, prepare=lambda: None, is_quiet=lambda: True):
     """A process that is no member calls look() while another's change to `shared` is stalled, and then speaks."""
     ready, cue, news = stage.line(), stage.line(), stage.line()
     stage.mount.sh("echo old > shared; cat shared; stat absent || :")
@@ -42,7 +42,7 @@ def is_held(stage, look, prepare=lambda: None):
     own_cue.say()
     while not own_news.has_news(0.02) and len(stage.held()) < 2:
         pass
-    held = not own_news.has_news()
+    held = not own_news.has_news() and is_quiet()
     stage.end_members()
     return held
 
@@ -53,6 +53,15 @@ def test_process_that_leaves_the_mount_alone_is_never_held(stage, tmp_path):
 
 def test_cached_name_under_the_prefix_makes_a_member(stage):
     assert is_held(stage, lambda: os.stat(stage.mount.path / "shared"))
+
+
+def test_prefix_with_spare_slashes_and_dots_makes_a_member(stage):
+    assert is_held(stage, lambda: os.stat(f"{stage.mount.path}/shared".replace("/", "//./")))
+
+
+def test_barrier_waits_in_any_process_that_can_see_the_mount(stage):
+    # sync has the same row, but would flush the whole machine. Without its magic numbers, this call only fails.
+    assert is_held(stage, lambda: pytest.raises(OSError, call, "reboot", 0, 0, 0, 0))
 
 
 def test_missing_name_makes_a_member(stage):
@@ -69,20 +78,22 @@ def test_open_through_a_symlink_makes_a_member(stage, tmp_path):
     assert is_held(stage, lambda: os.open(tmp_path / "link/shared", os.O_RDONLY))
 
 
-@pytest.mark.parametrize("how", ["read", "map", "ring", "32-bit"])
+@pytest.mark.parametrize("how", ["read", "map", "ring", "32-bit", "sendfile"])
 def test_use_of_a_passed_descriptor_makes_a_member(stage, how):
     ends = socket.socketpair()
     stage.mount.sh("echo old > shared")
     stage.member(lambda: socket.send_fds(ends[0], [b"x"], [os.open("shared", os.O_RDONLY)]))
     file = socket.recv_fds(ends[1], 1, 1)[1][0]
+    outside = stage.line()
     looks = {
+        "sendfile": lambda: os.sendfile(outside.writer, file, 0, 3),
         "read": lambda: os.pread(file, 3, 0),
         "map": lambda: mmap.mmap(file, 3, prot=mmap.PROT_READ),
         "ring": lambda: Ring().do(Ring.READ, file, bytearray(3), offset=0),
         "32-bit": lambda: Calls32().one_byte(Calls32.READ, file),
     }
     try:
-        assert is_held(stage, looks[how])
+        assert is_held(stage, looks[how], is_quiet=lambda: not outside.has_news())
     finally:
         os.close(file)
 

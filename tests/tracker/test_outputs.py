@@ -42,6 +42,9 @@ class Way:
     def prepare(self):
         pass
 
+    def change(self, file):
+        os.write(file, b"x")
+
     def started(self, pid):
         """The observer's turn, once the member has prepared."""
 
@@ -159,6 +162,14 @@ class UnblockedSignal(Exit):
     def leave(self):
         os.kill(os.getpid(), signal.SIGUSR2)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGUSR2])
+
+
+class SignalLetInByASleep(UnblockedSignal):
+    """As when a handler raises its signal again and returns."""
+
+    def leave(self):
+        os.kill(os.getpid(), signal.SIGUSR2)
+        call("rt_sigsuspend", bytes(8), 8)
 
 
 class SignalToOutsider(Way):
@@ -301,6 +312,19 @@ class MemorySharedWithOutsider(Way):
         return self.memory[0] == 1
 
 
+class MemorySharedAfterRingWrite(MemorySharedWithOutsider):
+    """The member learns that its write is done with no call."""
+
+    def prepare(self):
+        self.ring, self.byte = Ring(), bytearray(1)
+
+    def change(self, file):
+        self.ring.add(Ring.WRITE, file, self.byte)
+        call("io_uring_enter", self.ring.fd, 1, 0, 0, 0, 0)
+        while not self.ring.has_completed():
+            time.sleep(0.001)
+
+
 class _SendsDescriptor:
     """The member hands an object that it has made to the observer."""
 
@@ -419,7 +443,7 @@ def escapes(stage, way_kind, outside):
         way.prepare()
         ready.say()
         cue.listen()
-        os.write(file, b"x")
+        way.change(file)
         way.leave()
         idle()
 
