@@ -8,8 +8,8 @@ namespace {
 
 void on_read(fuse_req_t req, fuse_ino_t ino, size_t size_bytes, off_t offset, fuse_file_info* file) {
   Context& context = context_of(req);
-  // The kernel would take a short answer for the end of the file.
-  XSYNC_CHECK(size_bytes <= context.scratch.size());
+  // Only a direct read by the kernel itself can be larger, and that may be short.
+  size_bytes = std::min(size_bytes, context.scratch.size());
   const Result<size_t> read_bytes = context.fs.read(Ino{ino}, offset, context.scratch.first(size_bytes));
   if (!read_bytes) return reply_status(req, Errno{read_bytes.error()});
   if ((file->flags & O_NOATIME) == 0) note_access(context, Ino{ino});

@@ -53,7 +53,7 @@ class Message {
   template <typename T>
   T arguments() const {
     T value{};
-    std::memcpy(&value, body().data(), std::min(sizeof value, body().size()));
+    body().copy(reinterpret_cast<char*>(&value), sizeof value);
     return value;
   }
 

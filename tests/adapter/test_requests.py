@@ -20,7 +20,7 @@ BUDGETS = {
     "stat twice": ("os.stat(name); os.stat(name)", {"getattr": 1}),
     "read what was written": ("fd = os.open(name, os.O_RDONLY); os.read(fd, 65536); os.close(fd)", {}),
     "miss twice": ("os.access(name + '.no', 0); os.access(name + '.no', 0)", {"lookup": 1}),
-    "fsync": ("fd = os.open(name, os.O_RDONLY); os.fsync(fd); os.close(fd)", {"fsync": 1}),
+    "fsync": ("fd = os.open(name, os.O_RDONLY); os.fsync(fd); os.close(fd)", {}),
     "lock": ("fd = os.open(name, os.O_RDWR); fcntl.lockf(fd, fcntl.LOCK_EX); os.close(fd)", {}),
     "rename": ("os.rename(name, name + '.new')", {"lookup": 1, "rename": 1}),
     "unlink": ("os.unlink(name + '.new')", {"unlink": 1}),
@@ -45,6 +45,8 @@ def test_operations_stay_within_their_budgets(mount):
     for operation, (code, budget) in BUDGETS.items():
         if rereads_directories and operation in ("create", "rename", "unlink"):
             budget = {**budget, "getattr": 1}
+        if operation == "fsync" and mount.status().get("tracker") != "gate":
+            budget = {"fsync": 1}
         counts = requests_of(mount, for_each_file(code))
         over = {opcode: count for opcode, count in counts.items() if count > budget.get(opcode, 0) * FILES + 5}
         assert not over, f"{operation}, of {FILES} files"
