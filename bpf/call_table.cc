@@ -26,6 +26,7 @@ constexpr call_row row(call_kind kind, __u8 a = kNone, __u8 b = kNone, __u8 c = 
 // A call that is newer than the oldest kernel headers that the project builds with.
 #define NEW(name, number) {#name, number}
 
+// NOLINTNEXTLINE(readability-function-size): a table
 std::vector<CallGroup> call_groups() {
   // clang-format off
   return {
