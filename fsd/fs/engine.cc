@@ -80,7 +80,7 @@ JournalTail Engine::recover() {
     if (!image_.replay(state_at_open_.checkpoint.position, tail->end.position, *delta)) {
       throw store_damaged(disk_, "the journal holds a malformed transaction");
     }
-    last_ino_ = std::max(last_ino_, delta->last_created());
+    last_ino_ = std::max(last_ino_, delta->highest_ino());
     tree_.freeze_as(std::move(delta));
   }
   replayed_commits_ = tail->commits;

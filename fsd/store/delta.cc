@@ -64,11 +64,11 @@ bool Delta::put_inode(const Step& step) {
   InodeChanges& changes = found->second;
   if (changes.freed || (creates && !added)) return false;
   changes.inode = *step.inode;
+  highest_ino_ = std::max(highest_ino_, step.ino);
   if (added) disk_bytes_ += in_database(sizeof(Inode)) + (creates ? 0 : kScatteredRowBytes);
   if (creates) {
     changes.is_new = true;
     changes.data.truncate(0);
-    last_created_ = std::max(last_created_, step.ino);
     ++inodes_gained_;
   }
   return true;

@@ -45,8 +45,8 @@ class Delta {
   uint64_t memory_bytes() const { return arena_.size_bytes(); }
   // An upper estimate of the free space that checkpointing this takes, the database's log included.
   uint64_t disk_bytes() const { return disk_bytes_; }
-  // The highest inode number created, and the number created less the number freed.
-  Ino last_created() const { return last_created_; }
+  // The highest inode number that any step had, and the count of inodes created less those freed.
+  Ino highest_ino() const { return highest_ino_; }
   int64_t inodes_gained() const { return inodes_gained_; }
 
  private:
@@ -75,7 +75,7 @@ class Delta {
   Arena arena_;
   std::pmr::unordered_map<Ino, InodeChanges> inodes_;
   uint64_t disk_bytes_ = 0;
-  Ino last_created_{};
+  Ino highest_ino_{};
   int64_t inodes_gained_ = 0;
 };
 

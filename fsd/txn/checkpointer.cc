@@ -217,7 +217,7 @@ Status Checkpointer::write_frozen(Tree::Lock& lock) {
   XSYNC_TRY(frozen);
   const Delta& delta = *tree_.frozen();
   StoreState state = state_;
-  state.last_ino = std::max(state.last_ino, delta.last_created());
+  state.last_ino = std::max(state.last_ino, delta.highest_ino());
   state.inodes += delta.inodes_gained();
 
   lock.unlock();

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "fsd/base/failure.h"
+#include "fsd/fs/engine.h"
 #include "fsd/fs/walk.h"
 #include "tests/unit/fs/model.h"
 #include "tests/unit/fs/sim_store.h"
@@ -201,6 +202,15 @@ TEST_F(Trouble, AWalkFindsTheFilesWhoseNamesAreLost) {
   EXPECT_EQ(named + nameless, 400);
   EXPECT_GT(nameless, 0);
   EXPECT_LT(nameless, 100);
+}
+
+TEST_F(Trouble, ANumberThatTheJournalMentionsIsNeverGivenOut) {
+  const Inode stranger{{.ino = Ino{2}, .mode = S_IFREG}};
+  fs_->engine().steps() = {update_step(stranger)};
+  fs_->engine().record_unseen(0);
+  ASSERT_TRUE(fs_->sync());
+  reopen();
+  EXPECT_EQ(make_file("file"), Ino{3});
 }
 
 // Reads too, which the crash suite leaves alone.
