@@ -1,8 +1,7 @@
 #include "fsd/fuse/cache_repair.h"
 
-#include <fcntl.h>
-
-#include <thread>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "fsd/base/failure.h"
 #include "fsd/fuse/device.h"
@@ -55,12 +54,20 @@ std::vector<CacheKey> names_changed_by(const Message& message) {
   }
 }
 
-void drop_from_kernel(int device_fd, std::vector<CacheKey> keys) {
+void drop_from_kernel(int device_fd, const std::vector<CacheKey>& keys) {
   if (keys.empty()) return;
-  Fd device(must(fcntl(device_fd, F_DUPFD_CLOEXEC, 0), "copy the FUSE device"));
-  std::thread([device = std::move(device), keys = std::move(keys)] {
-    for (const CacheKey& key : keys) drop_one(device.get(), key);
-  }).detach();
+  const pid_t child = must(fork(), "start a process to mend the kernel's caches");
+  if (child != 0) {
+    TEMP_FAILURE_RETRY(waitpid(child, nullptr, 0));
+    return;
+  }
+  // It keeps none of the daemon's locks, and its own child is nobody's to wait for.
+  dup2(device_fd, STDIN_FILENO);
+  close_range(STDIN_FILENO + 1, ~0U, 0);
+  if (fork() == 0) {
+    for (const CacheKey& key : keys) drop_one(STDIN_FILENO, key);
+  }
+  _exit(0);
 }
 
 }  // namespace xsync::fuse

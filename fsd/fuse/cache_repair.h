@@ -20,8 +20,8 @@ struct CacheKey {
 // The names that a request adds, removes or moves.
 std::vector<CacheKey> names_changed_by(const Message& message);
 
-// Makes the kernel drop these. That needs locks whose holders may be waiting for the request thread, so another thread
-// does it and nobody waits for that.
-void drop_from_kernel(int device_fd, std::vector<CacheKey> keys);
+// Makes the kernel drop these. That needs locks whose holders may be waiting for the daemon, and no signal ends that
+// wait. So another process does it: a thread would keep a dying daemon from ending, and from being replaced.
+void drop_from_kernel(int device_fd, const std::vector<CacheKey>& keys);
 
 }  // namespace xsync::fuse

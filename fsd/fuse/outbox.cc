@@ -123,7 +123,7 @@ void Outbox::fail_parked() {
     std::ranges::move(parked.stale_if_failed, std::back_inserter(stale));
   }
   parked_.clear();
-  drop_from_kernel(device_.fd(), std::move(stale));
+  drop_from_kernel(device_.fd(), stale);
 }
 
 void Outbox::send(uint64_t unique, std::span<const iovec> answer) {
