@@ -3,8 +3,11 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <linux/magic.h>
 #include <sys/file.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -71,7 +74,11 @@ class RealFile final : public File {
   }
 
   Status punch(uint64_t offset, uint64_t length_bytes) override {
-    return change_space(FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, length_bytes);
+    // A range past what the file system can hold would be refused.
+    const Result<uint64_t> size = size_bytes();
+    XSYNC_TRY(size);
+    if (offset >= *size) return {};
+    return change_space(FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, std::min(length_bytes, *size - offset));
   }
 
   Status allocate(uint64_t offset, uint64_t length_bytes) override { return change_space(0, offset, length_bytes); }
@@ -165,7 +172,14 @@ class RealDisk final : public Disk {
     return status_of_call(::fsync(fd->get()));
   }
 
+  // Elsewhere, as on FUSE and eCryptfs, syncfs may succeed without flushing anything.
   Status flush_everything() override {
+    struct statfs status{};
+    XSYNC_TRY(status_of_call(::fstatfs(directory_.get(), &status)));
+    const auto type = static_cast<uint32_t>(status.f_type);
+    if (type != EXT4_SUPER_MAGIC && type != XFS_SUPER_MAGIC && type != BTRFS_SUPER_MAGIC && type != F2FS_SUPER_MAGIC) {
+      return Errno{EOPNOTSUPP};
+    }
     count_flush();
     return status_of_call(::syncfs(directory_.get()));
   }
@@ -177,6 +191,17 @@ class RealDisk final : public Disk {
   }
 
   std::string describe() const override { return printable(path_); }
+
+  // lseek refuses an offset that the file system cannot hold.
+  uint64_t largest_offset(const std::string& name) {
+    const Result<Fd> fd = open_beneath(name, O_RDONLY);
+    if (!fd) fail_system("open a file of the store " + describe(), fd.error());
+    off_t largest = 0;
+    for (off_t bit = off_t{1} << 62; bit != 0; bit >>= 1) {
+      if (::lseek(fd->get(), largest | bit, SEEK_SET) >= 0) largest |= bit;
+    }
+    return largest;
+  }
 
  private:
   // Root may mount a user's store, so no symlink in it is followed, and a FIFO in it does not block.
@@ -237,6 +262,12 @@ std::unique_ptr<Disk> adopt_real_disk(const std::string& path, int directory_fd)
   Fd directory(::openat(directory_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   must(directory.get(), "open the store " + printable(path));
   return std::make_unique<RealDisk>(path, std::move(directory));
+}
+
+uint64_t largest_file_bytes(Disk& real_disk, const std::string& name) {
+  rlimit limit{};
+  must(::getrlimit(RLIMIT_FSIZE, &limit), "read the limit on file sizes");
+  return std::min<uint64_t>(limit.rlim_cur, dynamic_cast<RealDisk&>(real_disk).largest_offset(name));
 }
 
 std::unique_ptr<Disk> create_real_disk(const std::string& path) {

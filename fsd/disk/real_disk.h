@@ -19,4 +19,7 @@ std::unique_ptr<Disk> adopt_real_disk(const std::string& path, int directory_fd)
 // The same for writing, on a directory that it makes or finds empty, and closes to everyone but its owner.
 std::unique_ptr<Disk> create_real_disk(const std::string& path);
 
+// How large this process can make a file on a Disk from one of the above. `name` is any file on it.
+uint64_t largest_file_bytes(Disk& real_disk, const std::string& name);
+
 }  // namespace xsync

@@ -72,7 +72,8 @@ Result<Attr> FileSystem::setattr(Ino ino, const AttrChange& change) {
   Tree::Lock lock = engine.tree().lock();
   const Result<Inode> inode = change.size_bytes ? regular_file(engine, ino) : engine.inode(ino);
   XSYNC_TRY(inode);
-  if (change.size_bytes > kMaxFileBytes) return Errno{EFBIG};
+  if (change.size_bytes > engine.max_file_bytes()) return Errno{EFBIG};
+  if (change.size_bytes) XSYNC_TRY(engine.check_stored_contents(ino));
   Result<std::string> xattrs = std::string();
   if (!change.xattrs.empty()) {
     const Result<std::string> old = packed_xattrs(engine, *inode);
@@ -81,7 +82,9 @@ Result<Attr> FileSystem::setattr(Ino ino, const AttrChange& change) {
     XSYNC_TRY(xattrs);
   }
   const uint64_t grown_bytes = xattrs->size() - std::min<size_t>(xattrs->size(), inode->xattr_bytes);
-  XSYNC_TRY(engine.admit(lock, xattrs->size() + kBlockBytes, grown_bytes));
+  const bool deletes = change.size_bytes && *change.size_bytes < inode->attr.size_bytes;
+  XSYNC_TRY(
+      engine.admit(lock, xattrs->size() + kBlockBytes, grown_bytes, deletes ? Purpose::kDeletes : Purpose::kOther));
 
   Inode changed = *inode;
   changed.attr = with_change(inode->attr, change, engine.now());

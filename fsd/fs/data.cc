@@ -28,6 +28,7 @@ Status write_atomically(Engine& engine, Ino ino, uint64_t offset, std::string_vi
   const Result<Inode> file = regular_file(engine, ino);
   XSYNC_TRY(file);
   if (bytes.empty()) return {};
+  XSYNC_TRY(engine.check_stored_contents(ino));
   const uint64_t end = offset + bytes.size();
   const uint64_t first_block = offset / kBlockBytes;
   const uint64_t last_block = (end - 1) / kBlockBytes;
@@ -118,7 +119,7 @@ Result<size_t> FileSystem::read(Ino ino, uint64_t offset, std::span<char> buffer
 
 Status FileSystem::write(Ino ino, uint64_t offset, std::string_view bytes) {
   if (bytes.size() > kMaxWriteBytes) return Errno{EINVAL};
-  if (offset > kMaxFileBytes - bytes.size()) return Errno{EFBIG};
+  if (offset > kMaxFileBytes || offset + bytes.size() > engine_->max_file_bytes()) return Errno{EFBIG};
   const size_t piece_bytes = engine_->checkpointer().max_operation_bytes() / 2;
   // The tag says that all of the write was done, so it goes with the last piece.
   const uint64_t tag = engine_->take_tag();
@@ -136,7 +137,7 @@ Status FileSystem::fallocate(Ino ino, int mode, uint64_t offset, uint64_t length
   if (action != 0 && action != FALLOC_FL_ZERO_RANGE && !punches) return Errno{EOPNOTSUPP};
   if (length_bytes == 0) return Errno{EINVAL};
   const bool too_far = offset > kMaxFileBytes || length_bytes > kMaxFileBytes - offset;
-  if (too_far && !punches) return Errno{EFBIG};
+  if (!punches && (too_far || offset + length_bytes > engine_->max_file_bytes())) return Errno{EFBIG};
   offset = std::min(offset, kMaxFileBytes);
   const uint64_t end = too_far ? kMaxFileBytes : offset + length_bytes;
 
@@ -144,6 +145,7 @@ Status FileSystem::fallocate(Ino ino, int mode, uint64_t offset, uint64_t length
   Tree::Lock lock = engine.tree().lock();
   Result<Inode> file = regular_file(engine, ino);
   XSYNC_TRY(file);
+  XSYNC_TRY(engine.check_stored_contents(ino));
   const uint32_t old_flags = file->flags;
   if (!punches) XSYNC_TRY(reserve_holes(engine, lock, *file, offset / kBlockBytes, blocks_for(end)));
   XSYNC_TRY(engine.admit(lock, 2 * kBlockBytes, 0));

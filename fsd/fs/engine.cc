@@ -57,7 +57,7 @@ Engine::Engine(Disk& disk, std::unique_ptr<Disk> owned_disk, OpenOptions options
       last_ino_(state_at_open_.last_ino) {
   start_threads(recover());
   // After a restart the kernel may still have them open. Failing to free them now costs only space.
-  if (!restarted()) std::ignore = free_orphans();
+  if (!restarted()) free_orphans();
 }
 
 // Recovery only loads the journal into memory, as a frozen delta: the first checkpoint does the rest, in the
@@ -92,9 +92,20 @@ JournalTail Engine::recover() {
     must_write(secure_database_log(disk_).error());
     if (!tail->damage.empty()) must_write(journal_.erase_after(tail->end).error());
     if (!restarted()) must_write(journal_.secure(*tail).error());
+    empty_database_log();
   }
   if (!restarted()) image_.start(tail->end.position);
   return *tail;
+}
+
+// A crash may have left the database half copied from its log, with nothing in the journal to cause a checkpoint. An
+// empty one finishes the copy. If the disk is too full for that, the log stays, and the store is still whole.
+void Engine::empty_database_log() {
+  const auto log = disk_.open(kDatabaseLogFile, OpenMode::kRead);
+  const Result<uint64_t> size_bytes = log ? (*log)->size_bytes() : Errno{log.error()};
+  if (!size_bytes || *size_bytes == 0) return;
+  StoreWriter writer(disk_, vfs_, connection_share(options_.cache_bytes));
+  std::ignore = writer.write(Delta(state_at_open_.id, false), state_at_open_);
 }
 
 void Engine::start_threads(const JournalTail& tail) {
@@ -117,7 +128,7 @@ void Engine::start_threads(const JournalTail& tail) {
 
 Status Engine::close() {
   if (options_.read_only) return {};
-  std::ignore = free_orphans();  // the next mount would
+  free_orphans();  // the next mount would
   XSYNC_TRY(committer_->wait(committer_->seal(Trigger::kUnmount).txn));
   {
     // What a checkpoint cannot take is safe in the journal, and the reason has been logged.
@@ -153,7 +164,7 @@ std::optional<AppliedRequest> Engine::applied_before_restart(uint64_t tag) const
   return found != inherited_tags_.end() ? std::optional(AppliedRequest{found->second}) : std::nullopt;
 }
 
-Status Engine::admit(Tree::Lock& lock, uint64_t payload_bytes, uint64_t grown_bytes) {
+Status Engine::admit(Tree::Lock& lock, uint64_t payload_bytes, uint64_t grown_bytes, Purpose purpose) {
   steps_.clear();
   if (options_.read_only) return Errno{EROFS};
   if (committer_->congested()) {
@@ -162,7 +173,14 @@ Status Engine::admit(Tree::Lock& lock, uint64_t payload_bytes, uint64_t grown_by
     lock.lock();
   }
   if (committer_->failure() != 0) return Errno{EIO};
-  return checkpointer_->admit(lock, {payload_bytes + kOperationOverheadBytes, grown_bytes});
+  return checkpointer_->admit(lock, {payload_bytes + kOperationOverheadBytes, grown_bytes, purpose});
+}
+
+Status Engine::check_stored_contents(Ino ino) {
+  const InodeChanges* changes = tree_.active().find(ino);
+  if (changes != nullptr && !changes->data.empty()) return {};  // new, or checked already
+  XSYNC_TRY(noting_damage(ino, store_.run_at(ino, 0, 1)));
+  return {};
 }
 
 bool Engine::admits_at_once() {
@@ -199,16 +217,17 @@ void Engine::forget(Ino ino) {
   if (orphans_.contains(ino)) std::ignore = free_orphan(ino);
 }
 
-Status Engine::free_orphans() {
-  for (const Ino ino : std::vector(orphans_.begin(), orphans_.end())) XSYNC_TRY(free_orphan(ino));
-  return {};
+void Engine::free_orphans() {
+  for (const Ino ino : std::vector(orphans_.begin(), orphans_.end())) forget(ino);
 }
 
 Status Engine::free_orphan(Ino ino) {
   Tree::Lock lock = tree_.lock();
   const Result<Inode> orphan = inode(ino);
   XSYNC_TRY(orphan);
-  XSYNC_TRY(admit(lock, 0, 0));
+  XSYNC_TRY(check_stored_contents(ino));
+  XSYNC_TRY(noting_damage(ino, tree_.xattrs(*orphan)));
+  XSYNC_TRY(admit(lock, 0, 0, Purpose::kFreesOrphan));
   steps_ = {update_step(*orphan), {StepKind::kFree, ino}};
   record_unseen(-static_cast<int64_t>(orphan->attr.allocated_bytes));
   orphans_.erase(ino);

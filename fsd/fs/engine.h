@@ -31,6 +31,9 @@ class Engine {
   Checkpointer& checkpointer() { return *checkpointer_; }
   EngineStats stats() const;
   Time now() const;
+  // The file system beneath may hold less than the format does.
+  uint64_t max_file_bytes() const { return max_file_bytes_; }
+  void limit_files_to(uint64_t bytes) { max_file_bytes_ = std::min(kMaxFileBytes, bytes / kBlockBytes * kBlockBytes); }
   bool read_only() const { return options_.read_only; }
 
   void set_tag(uint64_t tag) { tag_ = tag; }
@@ -43,7 +46,9 @@ class Engine {
 
   Ino next_ino() const { return Ino{raw(last_ino_) + 1}; }
   // Makes room for an operation with up to 12 steps and this many bytes in them. The lock may be released meanwhile.
-  Status admit(Tree::Lock& lock, uint64_t payload_bytes, uint64_t grown_bytes);
+  Status admit(Tree::Lock& lock, uint64_t payload_bytes, uint64_t grown_bytes, Purpose purpose = Purpose::kOther);
+  // Fails if a checkpoint could not replace the inode's stored contents. It would then fail for ever, for all files.
+  Status check_stored_contents(Ino ino);
   // Whether a small operation would be admitted without waiting.
   bool admits_at_once();
   // The steps of the operation that is being put together, which start empty.
@@ -65,9 +70,10 @@ class Engine {
 
  private:
   JournalTail recover();
+  void empty_database_log();
   void start_threads(const JournalTail& tail);
   Txn append(const Operation& operation, int64_t grown_bytes);
-  Status free_orphans();
+  void free_orphans();
   Status free_orphan(Ino ino);
   std::optional<std::string> path_of(Ino ino);
 
@@ -89,6 +95,7 @@ class Engine {
   std::unordered_map<uint64_t, Ino> inherited_tags_;
   std::unordered_set<Ino> reported_;
 
+  uint64_t max_file_bytes_ = kMaxFileBytes;
   uint64_t replayed_commits_ = 0;
   std::atomic<uint64_t> damage_reports_ = 0;
 

@@ -35,7 +35,9 @@ std::unique_ptr<FileSystem> FileSystem::open(const std::string& path, OpenOption
                                     ? adopt_real_disk(path, options.directory_fd)
                                     : open_real_disk(path, options.read_only, options.lock_wait_ms);
   Disk& disk = *owned;
-  return std::make_unique<FileSystem>(std::make_unique<Engine>(disk, std::move(owned), std::move(options)));
+  auto engine = std::make_unique<Engine>(disk, std::move(owned), std::move(options));
+  engine->limit_files_to(largest_file_bytes(disk, kJournalFile));
+  return std::make_unique<FileSystem>(std::move(engine));
 }
 
 std::unique_ptr<FileSystem> FileSystem::open(Disk& disk, OpenOptions options) {

@@ -128,7 +128,7 @@ Status remove_name(Engine& engine, Ino parent, std::string_view name, bool as_di
   XSYNC_TRY(slot);
   Inode& child = *slot->child;
   XSYNC_TRY(check_removable(child, as_directory));
-  XSYNC_TRY(engine.admit(lock, name.size(), 0));
+  XSYNC_TRY(engine.admit(lock, name.size(), 0, Purpose::kDeletes));
   engine.steps() = {update_step(slot->directory), update_step(child)};
   detach(engine, slot->directory, name, child, engine.now());
   drop_link(child);

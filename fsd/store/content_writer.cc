@@ -112,8 +112,7 @@ Status ContentWriter::write_large(const InodeChanges& file, std::string old_smal
   }
   XSYNC_TRY(save_chunk());
 
-  too_many_unflushed_ |= unflushed_.size() == kMaxSeparateFlushes;
-  if (!too_many_unflushed_) unflushed_.push_back(std::move(*opened));
+  unflushed_.size() < kMaxSeparateFlushes ? unflushed_.push_back(std::move(*opened)) : closed_unflushed_.push_back(ino);
   return {};
 }
 
@@ -182,7 +181,14 @@ Status ContentWriter::save_chunk() {
 
 Status ContentWriter::flush(bool names_changed) {
   if (skips_flush_) return {};
-  if (too_many_unflushed_) return disk_.flush_everything();
+  if (!closed_unflushed_.empty()) {
+    if (const Status flushed = disk_.flush_everything(); flushed.error() != EOPNOTSUPP) return flushed;
+  }
+  for (const Ino ino : closed_unflushed_) {
+    const auto file = disk_.open(data_file_name(ino), OpenMode::kWrite);
+    XSYNC_TRY(file);
+    XSYNC_TRY((*file)->flush());
+  }
   for (const auto& file : unflushed_) XSYNC_TRY(file->flush());
   return names_changed || names_changed_ ? disk_.flush_directory(kDataDirectory) : Status();
 }

@@ -38,7 +38,7 @@ class ContentWriter {
   bool skips_flush_;
   AlignedBuffer buffer_;
   std::vector<std::unique_ptr<File>> unflushed_;
-  bool too_many_unflushed_ = false;
+  std::vector<Ino> closed_unflushed_;  // the rest, when they are too many to keep open
   bool names_changed_ = false;
 
   // The row of `chunks` that is being edited.

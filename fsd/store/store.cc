@@ -47,7 +47,8 @@ Status create_store_files(Disk& disk, const StoreState& state, const Inode& root
   XSYNC_TRY((*format)->flush());
   XSYNC_TRY(disk.flush_directory("."));
   // The store's own name. Someone who may not read the directory above has to flush more.
-  return disk.flush_directory("..") ? Status() : disk.flush_everything();
+  const Status flushed = disk.flush_directory("..") ? Status() : disk.flush_everything();
+  return flushed.error() == EOPNOTSUPP ? Status() : flushed;
 }
 
 }  // namespace

@@ -53,8 +53,10 @@ Checkpointer::Stats Checkpointer::stats() const {
 }
 
 bool Checkpointer::fits_journal(const Need& need) const {
-  const uint64_t kept_for_deletes = need.grown_bytes != 0 ? options_.window_bytes / 16 : 0;
-  return journal_used_bytes() + need.journal_bytes + kJournalSlackBytes + kept_for_deletes <= options_.window_bytes;
+  uint64_t limit_bytes = image_.size_bytes();
+  if (need.purpose == Purpose::kDeletes) limit_bytes -= limit_bytes / 64;
+  if (need.purpose == Purpose::kOther) limit_bytes = options_.window_bytes - options_.window_bytes / 16;
+  return journal_used_bytes() + need.journal_bytes + kJournalSlackBytes <= limit_bytes;
 }
 
 bool Checkpointer::fits_disk(const Need& need) {

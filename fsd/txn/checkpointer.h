@@ -18,11 +18,15 @@
 
 namespace xsync {
 
+// The end of the journal is kept for deletions, which may be what lets a failing checkpoint succeed.
+enum class Purpose : uint8_t { kOther, kDeletes, kFreesOrphan };
+
 // What an operation is about to take.
 struct Need {
   uint64_t journal_bytes = 0;
   // Of new disk space. An operation that takes none may use the reserves, so that a full disk can be emptied.
   uint64_t grown_bytes = 0;
+  Purpose purpose = Purpose::kOther;
 };
 
 class Checkpointer {

@@ -1,5 +1,6 @@
 // Bad stores, damage, disk errors and full disks.
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -211,6 +212,79 @@ TEST_F(Trouble, ANumberThatTheJournalMentionsIsNeverGivenOut) {
   ASSERT_TRUE(fs_->sync());
   reopen();
   EXPECT_EQ(make_file("file"), Ino{3});
+}
+
+TEST_F(Trouble, ADamagedSmallFileDoesNotStopCheckpoints) {
+  const std::string bytes = pattern(30'000, 1);
+  const Ino file = make_file("file", bytes);
+  ASSERT_TRUE(fs_->close());
+  flip_byte(*disk_, "index.db", disk_->contents()["index.db"].find(bytes.substr(15'000, 16)));
+  reopen();
+  EXPECT_EQ(fs_->setattr(file, {.size_bytes = 0}).error(), EIO);
+  EXPECT_EQ(fs_->write(file, 0, bytes).error(), EIO);
+  ASSERT_TRUE(fs_->unlink(kRootIno, "file"));
+  fs_->forget(file);
+  const Ino restored = make_file("file", bytes);
+  EXPECT_TRUE(fs_->checkpoint());
+  reopen();
+  EXPECT_TRUE(fs_->checkpoint());
+  EXPECT_TRUE(*contents(restored) == bytes);
+}
+
+TEST_F(Trouble, OverwritesLeaveRoomInTheJournalForDeletions) {
+  const Ino file = make_file("file", pattern(100'000, 1));
+  ASSERT_TRUE(fs_->checkpoint());
+  disk_->set_hook([](SimDisk::Call call, const std::string& name) {
+    return call == SimDisk::Call::kWrite && name.starts_with("data/") ? ENOSPC : 0;
+  });
+  while (fs_->write(file, 0, "again")) {
+  }
+  while (fs_->setattr(file, {.mode = 0600})) {
+  }
+  while (fs_->rename(kRootIno, "file", kRootIno, "elif", 0) || fs_->rename(kRootIno, "elif", kRootIno, "file", 0)) {
+  }
+  ASSERT_TRUE(fs_->unlink(kRootIno, "file") || fs_->unlink(kRootIno, "elif"));
+  fs_->forget(file);
+  EXPECT_TRUE(fs_->checkpoint());
+}
+
+TEST_F(Trouble, ManyDataFilesAreFlushedWhereTheWholeDiskCannotBe) {
+  disk_->set_hook([](SimDisk::Call, const std::string& name) { return name == "." ? EOPNOTSUPP : 0; });
+  for (int i = 0; i < 40; ++i) ASSERT_TRUE(fs_->write(make_file(std::to_string(i)), 5000, "after a hole"));
+  ASSERT_TRUE(fs_->checkpoint());
+  const uint64_t digest = *digest_of(*fs_);
+  for (int seed = 0; seed < 10; ++seed) {
+    EXPECT_EQ(*digest_of(*FileSystem::open(*disk_->after_power_cut(seed), {.read_only = true})), digest);
+  }
+}
+
+TEST_F(Trouble, RecoveryLeavesNothingRestingOnTheDatabaseLog) {
+  make_file("file", "bytes");
+  disk_->set_hook([](SimDisk::Call call, const std::string& name) {
+    return call == SimDisk::Call::kWrite && name == "index.db" ? EIO : 0;
+  });
+  ASSERT_FALSE(fs_->checkpoint());
+  ASSERT_NE(disk_->contents()["index.db-wal"], "");
+  cut_power(1);
+  EXPECT_EQ(fs_->stats().replayed_commits, 0);
+  EXPECT_TRUE(disk_->contents()["index.db-wal"].empty());
+}
+
+TEST(Refusals, AWriteThatTheDiskCouldNotHold) {
+  std::string store = std::filesystem::temp_directory_path() / "xsync-limit-XXXXXX";
+  ASSERT_NE(::mkdtemp(store.data()), nullptr);
+  FileSystem::create(store, {.journal_bytes = 256 << 10});
+  rlimit old{};
+  ::getrlimit(RLIMIT_FSIZE, &old);
+  const rlimit low{1 << 30, old.rlim_max};
+  ::setrlimit(RLIMIT_FSIZE, &low);
+  const auto fs = FileSystem::open(store, {});
+  const Ino file = fs->make(kRootIno, "file", {.mode = S_IFREG})->ino;
+  EXPECT_EQ(fs->write(file, 1 << 30, "x").error(), EFBIG);
+  EXPECT_EQ(fs->fallocate(file, 0, 1 << 30, 1).error(), EFBIG);
+  EXPECT_TRUE(fs->write(file, (1 << 30) - 1, "x") && fs->checkpoint() && fs->close());
+  ::setrlimit(RLIMIT_FSIZE, &old);
+  std::filesystem::remove_all(store);
 }
 
 // Reads too, which the crash suite leaves alone.
