@@ -10,7 +10,7 @@ fi
 echo "Installing the package."
 dpkg-deb --fsys-tarfile ./*.deb | tar -x --keep-directory-symlink -C /
 echo 'alice:x:4242:4242::/home/alice:/bin/sh' >>/etc/passwd
-rm -f /.dockerenv
+rm -f /.dockerenv /root/.bashrc /root/.profile
 mkdir -p /root/.ssh /etc/systemd/system/multi-user.target.wants /srv/db
 cp authorized_keys /root/.ssh
 cp host_key /etc/dropbear-key
@@ -40,7 +40,7 @@ ln -s ../test-ssh.service multi-user.target.wants/
 # What this machine happens to have installed only slows an emulated boot down.
 for unit in getty.target dev-{hugepages,mqueue}.mount sys-kernel-{config,debug,tracing}.mount ldconfig.service \
   systemd-{journal-flush,tmpfiles-setup,logind,firstboot,sysusers,binfmt,sysctl,random-seed}.service \
-  systemd-{journal-catalog-update,update-utmp,tmpfiles-setup-dev}.service; do
+  systemd-{timesyncd,journal-catalog-update,update-utmp,tmpfiles-setup-dev}.service; do
   ln -sf /dev/null "$unit"
 done
 find /lib/systemd/system-generators -type f ! -name systemd-fstab-generator -delete

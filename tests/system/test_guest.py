@@ -48,6 +48,7 @@ class Machine:
         return run([*client, f"set -e; {script}"], timeout=timeout, **run_arguments)
 
     def root(self, script):
+        print(script, flush=True)
         return self.ssh("root", script).stdout
 
     def shut_down(self):
