@@ -26,13 +26,14 @@ class FrontDesk {
   void add_waits(Waits& waits) const;
   // Does all that can be done now. It may consume a ring of the supervisor's bell.
   void serve();
+  // Has the daemon put its figures on the board. False if it did not.
+  bool refresh_figures();
 
  private:
   std::optional<control::Reply> answer(control::Verb verb, uid_t user);
   control::Reply status();
   control::Reply abandon(bool force);
   void set_drained(bool drained);
-  bool refresh_figures();
   void read_ended_holds();
   void trace_long_holds();
 

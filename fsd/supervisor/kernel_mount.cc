@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <unistd.h>
 
 #include <array>
@@ -16,6 +17,7 @@
 #include "fsd/base/mount_table.h"
 #include "fsd/base/text.h"
 #include "fsd/fuse/server.h"
+#include "fsd/supervisor/roles.h"
 
 namespace xsync::supervisor {
 namespace {
@@ -79,6 +81,20 @@ bool KernelMount::connected() const {
   // Never in a poll that sleeps, which every request would wake.
   pollfd state{device(), 0, 0};
   return device_ && ::poll(&state, 1, 0) == 0;
+}
+
+Fd KernelMount::start_round_trip(bool write_back) const {
+  const pid_t pid = ::fork();
+  if (pid != 0) return pid > 0 ? open_pidfd(pid) : Fd();
+  // It must not keep alive the connection that it waits on, nor the store's lock.
+  ::closefrom(STDERR_FILENO + 1);
+  const Fd top(::open(mount_point_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  struct stat attributes{};
+  if (::fstat(top.get(), &attributes) < 0 || attributes.st_dev != device_number_) ::_exit(1);
+  if (write_back) ::syncfs(top.get());
+  // Requests are read in order, so the daemon has the earlier ones once it has answered this.
+  struct statfs space{};
+  ::_exit(::fstatfs(top.get(), &space) == 0 ? 0 : 1);
 }
 
 std::string KernelMount::remove() const try {

@@ -24,6 +24,8 @@ using daemon::Phase;
 // A process that keeps dying young is restarted at once this many times, and from then on after a delay.
 constexpr int kPromptRestarts = 5;
 constexpr std::chrono::seconds kRestartDelay{1};
+constexpr std::chrono::seconds kWriteBackPatience{60};
+constexpr uint64_t kFewerThanBackgroundSlots = 256;
 // How long to wait for a process to start or to die, and for the gate to empty.
 constexpr int kPatienceMs = 3'000;
 // A hung disk can keep a killed daemon's committer for ever. This is time enough for its other threads to go.
@@ -68,6 +70,7 @@ class Supervisor {
     for (Ward& ward : wards_) ward.process = service_.roles.watch(ward.role);
     for (;;) {
       for (Ward& ward : wards_) notice_death(ward);
+      follow_stop_signal();
       follow_daemon();
       if (finished()) break;
       for (Ward& ward : wards_) {
@@ -91,13 +94,16 @@ class Supervisor {
       waits.fds.push_back({ward.process.get(), POLLIN, 0});
       if (wanted(ward)) waits.wake_by(ward.not_before);
     }
+    if (write_back_) {
+      waits.fds.push_back({write_back_.get(), POLLIN, 0});
+      waits.wake_by(write_back_deadline_);
+    }
     desk_.add_waits(waits);
     const int64_t left_ms = std::chrono::ceil<std::chrono::milliseconds>(waits.until - Clock::now()).count();
     ::poll(waits.fds.data(), waits.fds.size(), left_ms > INT32_MAX ? -1 : std::max<int64_t>(left_ms, 0));
 
     if (signalfd_siginfo signal{}; waits.fds[0].revents != 0 && ::read(signals_.get(), &signal, sizeof signal) > 0) {
-      board_.stop = true;
-      service_.daemon_bell.ring();
+      board_.signalled = true;
     }
     if (waits.fds[1].revents != 0) service_.supervisor_bell.wait(0);
   }
@@ -132,6 +138,38 @@ class Supervisor {
   }
 
   bool closing() const { return board_.stop || !service_.mount->connected(); }
+
+  // Unlike umount, a signal stops a mount that is busy. Pages that are dirty in somebody's mapping go first.
+  void follow_stop_signal() {
+    if (!board_.signalled || board_.stop) return;
+    if (!write_back_ && !fault_planted("stop_skips_write_back")) {
+      write_back_ = service_.mount->start_round_trip(true);
+      write_back_deadline_ = Clock::now() + kWriteBackPatience;
+    }
+    if (write_back_ && readable_within(write_back_.get(), 0)) {
+      siginfo_t end{};
+      ::waitid(P_PIDFD, write_back_.get(), &end, WEXITED | WNOHANG);
+      write_back_ = end.si_status != 0 || kernel_backlog_is_empty() ? Fd() : service_.mount->start_round_trip(false);
+    }
+    if (write_back_ && Clock::now() < write_back_deadline_) return;
+    if (write_back_)
+      service_.log.write("stopping before the write-back has ended: stores through mappings may be lost");
+    write_back_.reset();
+    board_.stop = true;
+    service_.daemon_bell.ring();
+  }
+
+  // Call after each round trip. The kernel keeps writes back only while its background slots are full. Each request
+  // that had a slot when this trip began was waiting in the daemon then, or has been read since.
+  bool kernel_backlog_is_empty() {
+    if (!desk_.refresh_figures()) return false;
+    const daemon::Figures& figures = board_.figures;
+    uint64_t read = 0;
+    for (const auto& request : figures.requests) read += request.count;
+    const uint64_t ended = read - std::min(read, figures.parked_answers + figures.parked_writes);
+    const std::optional<uint64_t> ended_before = std::exchange(requests_ended_, ended);
+    return ended_before && read - *ended_before < kFewerThanBackgroundSlots;
+  }
 
   void follow_daemon() {
     if (board_.phase == Phase::kServing && ward_for(Role::kDaemon).process) {
@@ -225,6 +263,9 @@ class Supervisor {
   FrontDesk desk_;
   // In the order of Role, which is the order to start them in.
   std::array<Ward, 3> wards_{{{Role::kStandby}, {Role::kKeeper}, {Role::kDaemon}}};
+  Fd write_back_;  // a pidfd
+  Clock::time_point write_back_deadline_;
+  std::optional<uint64_t> requests_ended_;
   int failed_closes_ = 0;
   bool said_closing_ = false;
   std::string last_logged_;

@@ -8,6 +8,7 @@ import signal
 import socket
 import stat
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -161,6 +162,33 @@ def test_foreground_unmounts_on_ctrl_c_even_when_busy(unmounted):
     assert not unmounted.is_mounted()
     unmounted.mount()
     assert unmounted.sh("cat file") == "kept\n"
+
+
+MAPPER = """
+import mmap, os, time
+file = os.open("file", os.O_RDWR | os.O_CREAT)
+os.ftruncate(file, 32 << 20)
+mapping = mmap.mmap(file, 0)
+for page in range(0, 32 << 20, 8192):  # a request each, and more than the kernel sends at once
+    mapping[page] = 1
+print(flush=True)
+time.sleep(60)
+"""
+
+
+@pytest.mark.parametrize(
+    ("options", "faults"),
+    [("mode=tracked", ()), ("mode=sync", ()), ("mode=sync", ("stop_skips_write_back",))],
+    ids=["tracked", "sync", "control"],
+)
+def test_sigterm_keeps_what_was_stored_through_a_mapping(make_mount, options, faults):
+    mount = make_mount(options, faults)
+    mount.popen([sys.executable, "-I", "-c", MAPPER], stdout=subprocess.PIPE).stdout.readline()
+    os.kill(mount.status()["processes"]["supervisor"], signal.SIGTERM)
+    wait_until(lambda: not mount.processes(), "the mount to end")
+    mount.mount()
+    kept = int(mount.python("print(open('file', 'rb').read().count(1))"))
+    assert kept < 4096 if faults else kept == 4096
 
 
 def test_read_only_mount_refuses_changes_and_leaves_the_store_alone(make_mount):
