@@ -78,7 +78,10 @@ class CrashRun {
     disk_->set_hook([this](SimDisk::Call call, const std::string& name) { return on_disk_call(call, name); });
     if (recover(restarts)) {
       error_odds_ = chance(3) ? 25 : 0;
-      while (!death_ && violation_.empty()) act();
+      for (int acts = 0; !death_ && violation_.empty(); ++acts) {
+        act();
+        if (acts == 10'000) violate("the engine has stopped trying the disk");
+      }
     }
     fs_.reset();
     if (!death_) return;

@@ -74,6 +74,7 @@ class RandomOperation {
   Status run() {
     const uint64_t dice = below(100);
     const Ino file = pick([](const Attr& attr) { return S_ISREG(attr.mode); });
+    if (file == Ino{} && dice >= 80) return remove();  // every name may be taken
     if (file == Ino{} || dice < 14) return model_.nodes().size() < kMaxNodes || file == Ino{} ? make() : remove();
     if (dice < 50) return write(file);
     if (dice < 59) return truncate(file);
