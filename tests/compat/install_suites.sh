@@ -1,5 +1,5 @@
 #!/bin/bash
-# Builds pjdfstest and fsx from crates.io into the build directory. The tests themselves have no network.
+# Builds pjdfstest and fsx with cargo, into the build directory. The tests themselves have no network.
 set -euo pipefail
 root=$(dirname "$(readlink -f "$0")")/../..
 suites=${XSYNC_BUILD:-$root/build}/suites

@@ -1,4 +1,4 @@
-"""Other people's test suites. pjdfstest and fsx are built from crates.io, which takes Rust 1.85 or later."""
+"""Other people's test suites. pjdfstest and fsx are built with cargo, which takes Rust 1.85 or later."""
 
 import re
 from pathlib import Path
