@@ -24,7 +24,7 @@ def on_a_guests_mount(kernel, tmp_path, script, timeout):
     run(["mkfs.ext4", "-q", "-E", "lazy_itable_init=0,lazy_journal_init=0", image, "1G"])
     set_up = "mkdir -p /disk /mnt; mount /dev/vda /disk; xsync init /disk/store >&2; xsync mount /disk/store /mnt"
     output = in_guest(kernel, f"{set_up}; (cd /mnt; {script}); xsync status /mnt --json", timeout, "-d", image)
-    return output, json.loads(output[output.index('{"') :])
+    return output, json.loads(output[output.index("{") :])
 
 
 @pytest.mark.timeout(400)
