@@ -34,9 +34,11 @@ def test_mount_picks_compat_mode_and_answers_a_tree_early(kernel, tmp_path):
     output, status = on_a_guests_mount(kernel, tmp_path, loop, 380)
     assert "200" in output.split()
     assert status["tracker"] == "compat"
-    assert status["holds"]["count"] >= 1
-    assert status["commits"]["count"] <= 20
-    assert status["durable_txn"] == status["newest_txn"]
+    # The clock commits too, as often as the emulator is slow.
+    triggers = status["commits"]["by_trigger"]
+    assert triggers["output"] + triggers["answer"] <= 10, status
+    assert status["answers"]["early"] >= 200, status
+    assert status["durable_txn"] == status["newest_txn"], "the output came before the commit"
 
 
 @pytest.mark.full
