@@ -21,7 +21,8 @@ if [[ ${1:-} == --init ]]; then
       mount -t tmpfs xsync-isolate /dev/shm &&
       env --default-signal XSYNC_ISOLATED=1 "$@"
   } || status=$?
-  echo "$status" >"$report"
+  echo "$status" >"$report.status"
+  echo >"$report"
   sleep infinity
 fi
 
@@ -78,7 +79,10 @@ trap clean_up EXIT
 trap 'exit 130' INT
 trap 'exit 143' TERM HUP
 
-until read -r -t 1 -u "$report" status; do
+# The FIFO only wakes us: a read that times out can swallow part of a line.
+until [[ -s $scratch/report.status ]]; do
+  read -r -t 1 -u "$report" || true
+  [[ ! -s $scratch/report.status ]] || break
   if ! kill -0 "$namespace" 2>/dev/null; then
     echo "isolate: the namespaces ended early. $(<"$scratch/errors")" >&2
     exit 3
@@ -88,4 +92,4 @@ until read -r -t 1 -u "$report" status; do
     exit 124
   fi
 done
-exit "$status"
+exit "$(<"$scratch/report.status")"
