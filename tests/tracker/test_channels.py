@@ -124,6 +124,7 @@ def test_reader_of_an_unchanged_file_is_a_bystander(stage):
     def read_and_tell():
         file = os.open(name, os.O_RDONLY)
         os.read(file, 1 << 20)  # the stalled disk could not serve it
+        os.fstat(file)  # pages in its empty path: in compat mode a path that is not in memory counts as a name
         ready.say()
         cue.listen()
         assert len(os.pread(file, 1 << 20, 0)) == os.fstat(file).st_size
