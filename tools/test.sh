@@ -28,6 +28,12 @@ tools/packages.sh "${groups[@]}"
 tools/build.sh -DXSYNC_TESTS=ON
 [[ ${#full[@]} == 0 ]] || tests/compat/install_suites.sh
 
+# The tests have no network, so the guests' kernels are fetched first.
+as_root=()
+[[ $EUID == 0 ]] || as_root=(sudo)
+"${as_root[@]}" tools/powercut/guest.sh -p -k 6.12
+[[ ${#full[@]} == 0 ]] || "${as_root[@]}" tools/powercut/guest.sh -p -k 6.1
+
 isolated=(tools/isolate.sh -t "$timeout_s")
 [[ $EUID == 0 ]] || isolated=(sudo '--preserve-env=XSYNC_BUILD,XSYNC_FULL' PYTHONDONTWRITEBYTECODE=1 "${isolated[@]}")
 if [[ $# == 0 ]]; then
