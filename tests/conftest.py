@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness import BIN, ROOT, Mount, in_child
+from harness.disk import Disk
 
 
 def pytest_addoption(parser):
@@ -38,6 +39,27 @@ def pytest_pyfunc_call(pyfuncitem):
     names = inspect.signature(pyfuncitem.obj).parameters
     in_child(pyfuncitem.obj, **{name: pyfuncitem.funcargs[name] for name in names if name in pyfuncitem.funcargs})
     return True
+
+
+@pytest.fixture
+def make_disk():
+    with contextlib.ExitStack() as disks:
+
+        def make(*mkfs_options, **disk_arguments):
+            """Makes an emulated disk with ext4, and mounts it on a new directory."""
+            made = disks.enter_context(Disk(**disk_arguments))
+            made.make_ext4(*mkfs_options)
+            made.mount(Path(tempfile.mkdtemp(prefix="disk")))
+            return made
+
+        yield make
+
+
+@pytest.fixture
+def disk(request, make_disk):
+    """An emulated disk with ext4, mounted. The mark `disk` gives its arguments."""
+    mark = request.node.get_closest_marker("disk", pytest.mark.disk.mark)
+    return make_disk(*mark.args, **mark.kwargs)
 
 
 @contextlib.contextmanager

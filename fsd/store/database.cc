@@ -8,8 +8,11 @@
 namespace xsync {
 namespace {
 
-int errno_of_sqlite(int code) { return code == SQLITE_FULL ? ENOSPC : EIO; }
-Status status_of_sqlite(int code) { return code == SQLITE_OK ? Status() : Status(Errno{errno_of_sqlite(code)}); }
+int errno_of_sqlite(sqlite3* connection, int code) {
+  if (code == SQLITE_FULL) return ENOSPC;
+  const bool is_damage = code == SQLITE_CORRUPT || sqlite3_extended_errcode(connection) == SQLITE_IOERR_DATA;
+  return is_damage && sqlite3_db_readonly(connection, "main") == 0 ? kDamagedDatabase : EIO;
+}
 
 // The only other connection is in this process, and never holds a lock for longer than one statement.
 int wait_while_busy(void* /*context*/, int /*attempts*/) {
@@ -24,7 +27,7 @@ Rows::~Rows() { sqlite3_reset(statement_); }
 bool Rows::next() {
   if (error_ != 0) return false;
   const int code = sqlite3_step(statement_);
-  if (code != SQLITE_ROW && code != SQLITE_DONE) error_ = errno_of_sqlite(code);
+  if (code != SQLITE_ROW && code != SQLITE_DONE) error_ = errno_of_sqlite(sqlite3_db_handle(statement_), code);
   return code == SQLITE_ROW;
 }
 
@@ -40,7 +43,7 @@ Result<std::unique_ptr<Database>> Database::open(const SqliteVfs& vfs, const cha
   const int flags = SQLITE_OPEN_NOMUTEX | (writable ? SQLITE_OPEN_READWRITE : SQLITE_OPEN_READONLY);
   const int code = sqlite3_open_v2(name, &connection, flags, vfs.name());
   auto database = std::make_unique<Database>(connection);
-  XSYNC_TRY(status_of_sqlite(code));
+  XSYNC_TRY(database->status_of(code));
   sqlite3_busy_handler(connection, wait_while_busy, nullptr);
   sqlite3_wal_autocheckpoint(connection, 0);
   sqlite3_db_config(connection, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, nullptr);
@@ -63,7 +66,7 @@ Result<uint64_t> Database::number(const char* sql) {
 }
 
 Status Database::run_script(const char* sql) {
-  return status_of_sqlite(sqlite3_exec(connection_, sql, nullptr, nullptr, nullptr));
+  return status_of(sqlite3_exec(connection_, sql, nullptr, nullptr, nullptr));
 }
 
 void Database::reserve_checksum_bytes() {
@@ -72,14 +75,17 @@ void Database::reserve_checksum_bytes() {
 }
 
 Status Database::empty_log() {
-  return status_of_sqlite(sqlite3_wal_checkpoint_v2(connection_, "main", SQLITE_CHECKPOINT_TRUNCATE, nullptr, nullptr));
+  return status_of(sqlite3_wal_checkpoint_v2(connection_, "main", SQLITE_CHECKPOINT_TRUNCATE, nullptr, nullptr));
+}
+
+Status Database::status_of(int code) const {
+  return code == SQLITE_OK ? Status() : Status(Errno{errno_of_sqlite(connection_, code)});
 }
 
 Result<sqlite3_stmt*> Database::prepared(const char* sql) {
   sqlite3_stmt*& statement = statements_[sql];
   if (statement == nullptr) {
-    XSYNC_TRY(
-        status_of_sqlite(sqlite3_prepare_v3(connection_, sql, -1, SQLITE_PREPARE_PERSISTENT, &statement, nullptr)));
+    XSYNC_TRY(status_of(sqlite3_prepare_v3(connection_, sql, -1, SQLITE_PREPARE_PERSISTENT, &statement, nullptr)));
   }
   return statement;
 }

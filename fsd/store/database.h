@@ -1,6 +1,7 @@
-// One SQLite connection, with its statements prepared once. Errors are ENOSPC or EIO.
+// One SQLite connection, with its statements prepared once. Errors are ENOSPC, EIO or kDamagedDatabase.
 #pragma once
 
+#include <cerrno>
 #include <cstdint>
 #include <memory>
 #include <string_view>
@@ -13,6 +14,9 @@ struct sqlite3;
 struct sqlite3_stmt;
 
 namespace xsync {
+
+// A writable connection's error for a corrupt page, which no retry will cure. Programs are only ever told EIO.
+inline constexpr int kDamagedDatabase = EUCLEAN;
 
 // A running statement. It holds a read transaction open, so it should not live long.
 class Rows {
@@ -69,6 +73,7 @@ class Database {
   Status empty_log();
 
  private:
+  Status status_of(int code) const;
   Result<sqlite3_stmt*> prepared(const char* sql);
   static void bind(sqlite3_stmt* statement, int index, uint64_t number);
   static void bind(sqlite3_stmt* statement, int index, std::string_view bytes);

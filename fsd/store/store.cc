@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cstring>
+#include <system_error>
 
 #include "fsd/disk/aligned_buffer.h"
 #include "fsd/disk/checksum.h"
@@ -106,6 +107,17 @@ Failure store_damaged(const Disk& disk, std::string_view what) {
           fmt::format("the store {} is damaged: {}. Nothing was changed. Restore a backup, or save what is readable "
                       "with 'xsync export'",
                       disk.describe(), what)};
+}
+
+std::string explain_checkpoint_failure(int error) {
+  if (error == kDamagedDatabase) {
+    return fmt::format(
+        "a page of '{}' is damaged. Unmount, save the files with 'xsync export', and import them into a new store",
+        kDatabaseFile);
+  }
+  const bool is_full = error == ENOSPC || error == EDQUOT;
+  return fmt::format("{}. {}", std::generic_category().message(error),
+                     is_full ? "Free some space" : "Check the disk, and run 'xsync fsck'");
 }
 
 std::unique_ptr<File> open_store_file(Disk& disk, const char* name, OpenMode mode) {

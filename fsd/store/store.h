@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <string_view>
 
 #include "fsd/base/failure.h"
@@ -22,6 +23,9 @@ void check_store_format(Disk& disk);
 
 // The refusal of a store in which `what` is wrong.
 Failure store_damaged(const Disk& disk, std::string_view what);
+
+// Why checkpoints fail with this error, and the cure.
+std::string explain_checkpoint_failure(int error);
 
 // Opens a file that every store has. Throws Failure.
 std::unique_ptr<File> open_store_file(Disk& disk, const char* name, OpenMode mode);

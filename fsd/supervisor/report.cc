@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "fsd/base/text.h"
+#include "fsd/store/store.h"
 
 namespace xsync::supervisor {
 namespace {
@@ -98,7 +99,7 @@ void add_engine(Json::Value& json, const daemon::Board& board) {
   commits["failures"] = engine.commits.failures;
   json["checkpoints"] = timing_json(engine.checkpoints);
   json["checkpoints"]["error"] =
-      engine.checkpoint_failure != 0 ? std::generic_category().message(engine.checkpoint_failure) : Json::Value();
+      engine.checkpoint_failure != 0 ? explain_checkpoint_failure(engine.checkpoint_failure) : Json::Value();
   json["flushes"] = engine.flushes;
   json["journal"]["size_bytes"] = engine.journal_bytes;
   json["journal"]["used_bytes"] = engine.journal_used_bytes;

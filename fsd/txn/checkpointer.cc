@@ -4,7 +4,6 @@
 #include <pthread.h>
 
 #include <algorithm>
-#include <system_error>
 
 namespace xsync {
 namespace {
@@ -86,6 +85,7 @@ Status Checkpointer::admit(Tree::Lock& lock, const Need& need) {
     const auto can_do_without = [&] { return fits_journal(need) && (need.grown_bytes == 0 || fits_disk(need)); };
     const bool freed_much = -active_grown_bytes_ >= static_cast<int64_t>(ballast_.size_bytes() / 8);
     if (error_ != 0 && !freed_much && can_do_without()) break;
+    if (error_ == kDamagedDatabase && !can_do_without()) return Errno{EIO};  // each attempt replays the journal
     const Status attempt = await_attempt(lock);
     if (!attempt) return can_do_without() ? Status() : attempt;
   }
@@ -119,7 +119,7 @@ Status Checkpointer::await_attempt(Tree::Lock& lock) {
     if (running_) return Errno{EAGAIN};  // a test is calling from inside the disk
     checkpoint(lock);
   }
-  return error_ != 0 ? Status(Errno{error_}) : Status();
+  return error_ != 0 ? Status(Errno{error_ == kDamagedDatabase ? EIO : error_}) : Status();
 }
 
 Status Checkpointer::drain(Tree::Lock& lock) {
@@ -255,11 +255,10 @@ void Checkpointer::tidy(Tree::Lock& lock) {
 
 void Checkpointer::note_outcome(int error, Clock::duration elapsed) {
   if (error != error_ && committer_.failure() == 0) {
-    options_.log(error == 0 ? "checkpoints work again"
-                            : fmt::format("cannot checkpoint: {}. Nothing is lost, but changes fail once the journal "
-                                          "is full. {}",
-                                          std::generic_category().message(error),
-                                          error == EIO ? "Check the disk, and run 'xsync fsck'" : "Free some space"));
+    options_.log(
+        error == 0 ? "checkpoints work again"
+                   : fmt::format("cannot checkpoint: {}. No change is lost, but new ones fail once the journal is full",
+                                 explain_checkpoint_failure(error)));
   }
   error_ = error;
   failures_in_a_row_ = error != 0 ? failures_in_a_row_ + 1 : 0;

@@ -1,15 +1,5 @@
 import pytest
 
-from harness.disk import Disk
-
-
-@pytest.fixture
-def disk(tmp_path):
-    with Disk(size_mib=1024) as made:
-        made.make_ext4()
-        made.mount(tmp_path / "disk")
-        yield made
-
 
 @pytest.fixture
 def mount_on_disk(disk, make_mount):

@@ -8,7 +8,6 @@ import pytest
 
 from data.trees import flip, new_store, noise, store_bytes
 from harness import in_child, run, wait_until, xsync
-from harness.disk import Disk
 
 
 @pytest.fixture
@@ -64,22 +63,13 @@ def test_a_damaged_journal_is_refused_until_it_is_repaired(tmp_path, make_mount)
     assert mount.sh("ls") == "first\n"
 
 
-@pytest.fixture
-def small_disk(tmp_path):
-    with Disk(size_mib=48) as disk:
-        disk.make_ext4()
-        (tmp_path / "disk").mkdir()
-        disk.mount(tmp_path / "disk")
-        yield disk
-
-
-def fill(directory, size):
+def fill(directory, size, expected=errno.ENOSPC):
     """Writes files until one fails, and returns how many are whole."""
     for count in range(10**6):
         try:
             (directory / str(count)).write_bytes(noise(size, count))
         except OSError as error:
-            assert error.errno == errno.ENOSPC
+            assert error.errno == expected
             return count
 
 
@@ -89,18 +79,40 @@ def check_and_delete(directory, size, count):
         (directory / str(number)).unlink()
 
 
+@pytest.mark.disk(size_mib=48)
 @pytest.mark.parametrize("size", [20_000, 1_000_000])
-def test_a_full_disk_still_mounts_and_can_be_emptied(small_disk, make_mount, size):
-    store = small_disk.directory / "store"
+def test_a_full_disk_still_mounts_and_can_be_emptied(disk, make_mount, size):
+    store = disk.directory / "store"
     xsync("init", store, "--journal", "8M")
     mount = make_mount(store=store)
     count = in_child(fill, mount.path, size)
     assert count * size > 20_000_000
     mount.unmount()
     # Somebody else takes what was left.
-    assert run(["dd", "if=/dev/zero", f"of={small_disk.directory}/other", "bs=4096"], check=False).returncode != 0
+    assert run(["dd", "if=/dev/zero", f"of={disk.directory}/other", "bs=4096"], check=False).returncode != 0
     mount.mount()
     in_child(check_and_delete, mount.path, size, count)
     assert in_child(fill, mount.path, size) > count * 0.7
     mount.unmount()
     xsync("fsck", store)
+
+
+def test_a_page_that_stops_checkpoints_is_reported_with_a_cure_that_works(tmp_path, make_mount):
+    (tmp_path / "tree").mkdir()
+    (tmp_path / "tree/old").write_text("on the page that the next small file goes to")
+    store = new_store(tmp_path / "store", tmp_path / "tree")
+    flip(store / "index.db", (store / "index.db").read_bytes().index(b"on the page"))
+    mount = make_mount(store=store)
+    count = in_child(fill, mount.path, 20_000, errno.EIO)
+    assert count > 20
+    cure = "a page of 'index.db' is damaged. Unmount, save the files with 'xsync export', and import"
+    for _ in "this mount", "the next":
+        wait_until(lambda: f"cannot checkpoint: {cure}" in xsync("status", mount.path).stdout, "the log line")
+        wait_until(lambda: cure in (mount.status()["checkpoints"]["error"] or ""), "the status")
+        mount.remount()
+    mount.unmount()
+    assert "index.db: a page cannot be read" in xsync("fsck", store, check=False).stdout
+
+    assert "/old: " in xsync("export", store, tmp_path / "saved", check=False).stderr
+    cured = make_mount(store=new_store(tmp_path / "cured", tmp_path / "saved"))
+    in_child(check_and_delete, cured.path, 20_000, count)

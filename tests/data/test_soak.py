@@ -9,7 +9,6 @@ import zlib
 import pytest
 
 from harness import in_child, xsync
-from harness.disk import Disk
 
 MINUTES = 30
 MOUNTS = 6
@@ -48,16 +47,8 @@ def churn(directory, sums, seed):
     return sums, operations, refusals
 
 
-@pytest.fixture
-def disk(tmp_path):
-    with Disk(size_mib=400) as made:
-        made.make_ext4()
-        (tmp_path / "disk").mkdir()
-        made.mount(tmp_path / "disk")
-        yield made
-
-
 @pytest.mark.full
+@pytest.mark.disk(size_mib=400)
 @pytest.mark.timeout(MINUTES * 60 + 600)
 def test_a_nearly_full_disk_keeps_working(disk, make_mount):
     store = disk.directory / "store"

@@ -1,7 +1,6 @@
 import pytest
 
 from harness import Mount, xsync
-from harness.disk import Disk
 
 
 @pytest.fixture(autouse=True)
@@ -11,12 +10,9 @@ def small_journals(monkeypatch):
 
 
 @pytest.fixture
-def disk(tmp_path):
+def disk(make_disk):
     """Its ext4 has no journal, which an injected error would abort for good."""
-    with Disk(size_mib=512) as made:
-        made.make_ext4("-O", "^has_journal")
-        made.mount(tmp_path / "disk")
-        yield made
+    return make_disk("-O", "^has_journal", size_mib=512)
 
 
 @pytest.fixture

@@ -11,7 +11,8 @@ import tty
 import pytest
 
 from harness import Mount, run, wait_until
-from harness.disk import Disk
+
+pytestmark = pytest.mark.disk(size_mib=128)
 
 # Long enough that output which does not wait for the flush is heard, and the power cut, before the flush can end.
 FLUSH_MS = 150
@@ -77,14 +78,6 @@ def by_another_file_system(top, elsewhere):
 
 
 CHANNELS = [by_pipe, by_pty, by_udp, by_exit_status, by_another_file_system]
-
-
-@pytest.fixture
-def disk(tmp_path):
-    with Disk(size_mib=128) as made:
-        made.make_ext4()
-        made.mount(tmp_path / "disk")
-        yield made
 
 
 def hear_and_cut(disk, channel, top, elsewhere):

@@ -8,21 +8,14 @@ from subprocess import PIPE
 import pytest
 
 from harness import Mount, run, wait_until
-from harness.disk import Disk
 from run.screen import Screen
+
+pytestmark = pytest.mark.disk(flush_ms=10)
 
 LINES = 200
 LOOP = f"for i in $(seq {LINES}); do echo $i >f$i; echo wrote $i; done"
 # Once through the loop, the shell shows in the process table under a new name, with no call that could be held.
 LOOP_THEN_WAIT = LOOP + "; exec -a loop-is-over sleep 60"
-
-
-@pytest.fixture
-def disk(tmp_path):
-    with Disk(flush_ms=10) as made:
-        made.make_ext4()
-        made.mount(tmp_path / "disk")
-        yield made
 
 
 def loop_is_over():
