@@ -16,6 +16,7 @@
 
 #include "bpf/call_table.h"
 #include "fsd/base/failure.h"
+#include "fsd/base/faults.h"
 // The generated skeletons name the types of the headers above.
 #include "compat.skel.h"
 #include "gate.skel.h"
@@ -109,7 +110,8 @@ int Programs::load_compat(const tracker_config& config) {
   state_ = &compat->bss->state;
 
   const auto [restarts, restarts_object] = open_skeleton<restarts_bpf>();
-  restarts->rodata->pid_namespace = introduce_caller().pid_namespace;
+  // Without the namespace, no note of a broken call names its thread.
+  restarts->rodata->pid_namespace = fault_planted("tracker_rewinds_nothing") ? 0 : introduce_caller().pid_namespace;
   restarts_ = restarts_object;
   return -restarts_bpf::load(restarts);
 }

@@ -1,5 +1,7 @@
 """One emulated disk and one store for all of the tracker's tests."""
 
+import inspect
+import itertools
 import tempfile
 from pathlib import Path
 
@@ -7,6 +9,7 @@ import pytest
 
 from harness import Mount
 from harness.disk import Disk
+from tracker.control import BrokenPromise
 from tracker.stage import Stage
 
 
@@ -29,12 +32,18 @@ def mechanism(request):
 
 
 @pytest.fixture
-def make_stage(disk_and_mount, mechanism):
+def planted():
+    """The faults of a control."""
+    return ()
+
+
+@pytest.fixture
+def make_stage(disk_and_mount, mechanism, planted):
     """Mounts again only if the options or the faults differ from the last test's."""
     disk, mount = disk_and_mount
     stages = []
 
-    def make(options="", faults=()):
+    def make(options="", faults=planted):
         wanted = (f"mode=tracked,tracker={mechanism},{options}".rstrip(","), tuple(faults))
         if mount.is_mounted() and (mount.options, mount.faults) != wanted:
             mount.unmount()
@@ -54,6 +63,24 @@ def stage(make_stage):
     return make_stage()
 
 
+def pytest_generate_tests(metafunc):
+    if mark := metafunc.definition.get_closest_marker("control"):
+        metafunc.parametrize("planted", [(), mark.args], ids=["sound", "control"])
+
+
+def is_control(item):
+    return hasattr(item, "callspec") and bool(item.callspec.params.get("planted"))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    if not is_control(pyfuncitem):
+        return None
+    with pytest.raises(BrokenPromise):
+        pyfuncitem.obj(**{name: pyfuncitem.funcargs[name] for name in inspect.signature(pyfuncitem.obj).parameters})
+    return True
+
+
 # With the gate these run every time.
 _SLOW_IN_COMPAT_MODE = ("test_free", "test_control_cut_channel", "test_shared_precision", "test_random_graph")
 
@@ -62,6 +89,8 @@ _SLOW_IN_COMPAT_MODE = ("test_free", "test_control_cut_channel", "test_shared_pr
 def pytest_collection_modifyitems(items):
     # In compat mode a ring's worker threads get no early answers, so that channel is safe but not free.
     items[:] = [item for item in items if item.name != "test_free[compat-RingFile]"]
+    # A file's controls come last, so that they share a mount.
+    items[:] = [item for _, run in itertools.groupby(items, lambda item: item.path) for item in sorted(run, key=is_control)]
     for item in items:
         if "[compat" in item.name and item.name.startswith(_SLOW_IN_COMPAT_MODE):
             item.add_marker(pytest.mark.full)

@@ -7,6 +7,7 @@ import pytest
 
 from tracker import file_channels, process_channels, stream_channels  # noqa: F401 (they fill the table)
 from tracker.channel import TABLE, unique_name
+from tracker.control import controlled, promised
 from tracker.stage import idle, spawn
 
 EXCHANGES = 1000
@@ -82,15 +83,23 @@ def test_safe(stage, kind):
     assert survives_a_cut_at_the_news(stage, kind)
 
 
-@channels(lambda kind: kind.free)
-def test_free(stage, kind):
-    pair = Pair(stage, kind, rounds=EXCHANGES)
+def commits_forced(stage, kind, rounds):
+    pair = Pair(stage, kind, rounds)
     before = stage.mount.status()["commits"]
     pair.cue.say()
     pair.news.hear(timeout_s=120)
     after = stage.mount.status()["commits"]
     on_the_clock = after["by_trigger"]["timer"] - before["by_trigger"]["timer"]
-    assert after["count"] - before["count"] - on_the_clock <= A_FEW_COMMITS
+    return after["count"] - before["count"] - on_the_clock
+
+
+@channels(lambda kind: kind.free)
+def test_free(stage, kind):
+    assert commits_forced(stage, kind, EXCHANGES) <= A_FEW_COMMITS
+
+
+def test_control_channel_that_is_not_followed_forces_commits(stage):
+    assert commits_forced(stage, next(kind for kind in TABLE.values() if not kind.free), 20) > A_FEW_COMMITS
 
 
 def bystanders_speak_during_a_stall(stage, kind):
@@ -202,8 +211,9 @@ def test_control_cut_channel_loses_data(make_stage, kind):
 
 
 @pytest.mark.parametrize("name", ["FileData", "NewName", "Pipe", "ExitStatus", "AnonymousMemory", "Tcp"])
+@controlled
 def test_shared_precision_is_safe(make_stage, name):
-    assert survives_a_cut_at_the_news(make_stage("deps=shared"), TABLE[name])
+    promised(survives_a_cut_at_the_news(make_stage("deps=shared"), TABLE[name]))
 
 
 def test_control_shared_precision_holds_bystanders(make_stage):

@@ -6,12 +6,15 @@ import signal
 import sys
 import textwrap
 import time
+from pathlib import Path
 
 import pytest
 
 from harness import BIN, in_child, run, wait_until, xsync
 from tracker.channel import new_file, unique_name
+from tracker.control import controlled, promised
 from tracker.stage import idle, open_pam_session
+from tracker.syscalls import rename_self
 
 pytestmark = pytest.mark.parametrize("mechanism", ["compat"], indirect=True)
 PAM_IGNORE = 25
@@ -70,30 +73,45 @@ def outsider_sees_during_a_stall(stage, change, sees):
 
 
 @pytest.mark.parametrize("sight", SIGHTS)
+@controlled
 def test_outsider_sees_no_change_before_it_is_durable(stage, sight):
-    assert not outsider_sees_during_a_stall(stage, *SIGHTS[sight])
+    promised(not outsider_sees_during_a_stall(stage, *SIGHTS[sight]))
 
 
+@controlled
 def test_change_to_a_file_that_an_outsider_maps_is_answered_late(stage):
     name, ready, cue = unique_name(), stage.line(), stage.line()
     stage.mount.sh(f"echo old > {name}")
     mapped = lambda: mmap.mmap(os.open(stage.mount.path / name, os.O_RDONLY), 3, prot=mmap.PROT_READ)  # noqa: E731
     stage.outsider(lambda: (_kept := mapped(), ready.say(), idle()))
     ready.hear()
-    stage.member(lambda: (file := os.open(name, os.O_WRONLY), ready.say(), cue.listen(), os.write(file, b"x"), idle()))
+
+    def write():
+        file = os.open(name, os.O_WRONLY)
+        ready.say()
+        cue.listen()
+        os.write(file, b"x")
+        rename_self(b"answered")  # no output, which would be held anyway
+        idle()
+
+    pid = stage.member(write)
+    is_answered = lambda: Path(f"/proc/{pid}/comm").read_text() == "answered\n"  # noqa: E731
     ready.hear()
     stage.disk.stall(30)
     cue.say()
-    stage.await_stalled_commit()
-    assert not stage.held(), "it is the write's answer that waits, for no output has asked for this commit"
+    stage.await_stalled_commit(or_else=is_answered)
+    promised(not is_answered())
+    stage.disk.resume()
+    wait_until(is_answered, "the answer")
 
 
+@controlled
 def test_outsiders_write_is_durable_when_it_returns(stage):
     name, news = unique_name(), stage.line()
     stage.outsider(lambda: ((stage.mount.path / name).write_text("x"), news.say(), idle()))
     news.hear()
     stage.disk.cut()
-    assert stage.survivors(name) == [1]
+    promised(stage.survivors(name) == [1])
 
 
 LOOP = "for i in $(seq 100); do echo $i > loop; done"
@@ -178,14 +196,15 @@ def hold_one(stage):
     ready.hear()
     stage.disk.stall(30)
     cue.say()
-    stage.await_stalled_commit()
+    stage.await_stalled_commit(or_else=news.has_news)
     return news
 
 
+@controlled
 def test_held_call_waits_through_a_restart_of_the_daemon(stage):
     news = hold_one(stage)
     os.kill(stage.mount.status()["processes"]["daemon"], signal.SIGKILL)
-    assert not news.has_news(0.2)
+    promised(not news.has_news(0.2))
     stage.disk.resume()
     news.hear()
 
@@ -196,10 +215,11 @@ def test_new_login_stays_outside_while_the_disk_is_stuck(stage):
     assert in_child(open_pam_session) == PAM_IGNORE
 
 
+@controlled
 def test_death_of_the_warden_releases_nothing(stage):
     news = hold_one(stage)
     os.kill(*wardens(), signal.SIGKILL)
-    assert not news.has_news(0.3)
+    promised(not news.has_news(0.3))
     stage.end_members()
     stage.mount.unmount()
 
@@ -207,8 +227,3 @@ def test_death_of_the_warden_releases_nothing(stage):
 def test_pam_module_stands_aside_with_no_mount_in_compat_mode(stage):
     stage.mount.unmount()
     assert in_child(open_pam_session) == PAM_IGNORE
-
-
-@pytest.mark.parametrize("sight", SIGHTS)
-def test_control_outsider_sees_the_change_if_nothing_is_held(make_stage, sight):
-    assert outsider_sees_during_a_stall(make_stage(faults=["tracker_holds_nothing"]), *SIGHTS[sight])

@@ -15,6 +15,7 @@ import pytest
 
 from harness import wait_until
 from tracker.channel import new_file, unique_name
+from tracker.control import controlled, promised
 from tracker.stage import idle, spawn
 from tracker.syscalls import CLONE_NEWNS, Aio, Calls32, Ring, call, rename_self
 
@@ -463,10 +464,6 @@ def escapes(stage, way_kind, outside):
 
 
 @pytest.mark.parametrize("name", WAYS)
+@controlled
 def test_output_waits(stage, name, tmp_path):
-    assert not escapes(stage, WAYS[name], tmp_path)
-
-
-@pytest.mark.parametrize("name", WAYS)
-def test_control_output_escapes_if_nothing_is_held(make_stage, name, tmp_path):
-    assert escapes(make_stage(faults=["tracker_holds_nothing"]), WAYS[name], tmp_path)
+    promised(not escapes(stage, WAYS[name], tmp_path))

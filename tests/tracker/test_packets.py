@@ -12,6 +12,7 @@ import pytest
 
 from harness import run, wait_until
 from tracker.channel import new_file
+from tracker.control import controlled, promised
 from tracker.stage import idle
 from tracker.syscalls import CLONE_NEWNET, call, rename_self
 
@@ -68,25 +69,28 @@ ENDINGS = {"data": lambda end: end.send(b"x"), "fin": socket.socket.close, "rese
 
 @HOSTS
 @pytest.mark.parametrize("ending", ENDINGS)
+@controlled
 def test_tcp_waits_in_the_queue(make_stage, host, ending):
     stage = make_stage(QUEUE)
     with stalled_connection(stage, host, ENDINGS[ending]) as connection:
-        assert not has_news(connection)
+        promised(not has_news(connection))
         stage.disk.resume()
         assert has_news(connection, 20)
 
 
 @HOSTS
+@controlled
 def test_closed_socket_does_not_answer_with_a_reset(make_stage, host):
     stage = make_stage(QUEUE)
     with stalled_connection(stage, host, reset) as connection:
         connection.send(b"anyone there?")
-        assert not has_news(connection)
+        promised(not has_news(connection))
         stage.disk.resume()
         assert has_news(connection, 20)
 
 
 @HOSTS
+@controlled
 def test_datagrams_keep_their_order(make_stage, host):
     stage = make_stage(QUEUE)
     with socket.socket(family_of(host), socket.SOCK_DGRAM) as receiver:
@@ -98,7 +102,7 @@ def test_datagrams_keep_their_order(make_stage, host):
                 sender.sendto(b"%d" % number, receiver.getsockname())
 
         assert act_during_a_stall(stage, lambda: socket.socket(family_of(host), socket.SOCK_DGRAM), send_all)
-        assert not has_news(receiver)
+        promised(not has_news(receiver))
         stage.disk.resume()
         assert [int(receiver.recv(8)) for _ in range(100)] == list(range(100))
 
@@ -111,33 +115,36 @@ def test_other_traffic_passes(make_stage):
             assert has_news(server, 5)
 
 
+@controlled
 def test_rule_survives_a_flush_of_the_firewall(make_stage):
     stage = make_stage(QUEUE)
     run(["nft", "flush", "ruleset"])
     with stalled_connection(stage, "127.0.0.1", ENDINGS["data"]) as connection:
-        assert not has_news(connection)
+        promised(not has_news(connection))
 
 
+@controlled
 def test_packets_stay_queued_while_the_daemon_is_replaced(make_stage):
     stage = make_stage(QUEUE)
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as receiver:
         receiver.bind(("127.0.0.1", 0))
         make = lambda: socket.socket(socket.AF_INET, socket.SOCK_DGRAM)  # noqa: E731
         assert act_during_a_stall(stage, make, lambda sender: sender.sendto(b"x", receiver.getsockname()))
-        stage.await_stalled_commit()
+        stage.await_stalled_commit(or_else=lambda: has_news(receiver, 0))
         os.kill(stage.mount.status()["processes"]["daemon"], signal.SIGKILL)
-        assert not has_news(receiver)
+        promised(not has_news(receiver))
         stage.disk.resume()
         assert has_news(receiver, 20)
 
 
+@controlled
 def test_send_in_a_namespace_without_the_rule_is_held(make_stage):
     def prepare():
         call("unshare", CLONE_NEWNET)
         run(["ip", "link", "set", "lo", "up"])
         return socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
 
-    assert not act_during_a_stall(make_stage(QUEUE), prepare, lambda sender: sender.sendto(b"x", ("127.0.0.1", 9)))
+    promised(not act_during_a_stall(make_stage(QUEUE), prepare, lambda sender: sender.sendto(b"x", ("127.0.0.1", 9))))
 
 
 def test_unmount_removes_the_rule(make_stage):
@@ -147,12 +154,7 @@ def test_unmount_removes_the_rule(make_stage):
     wait_until(lambda: "xsync" not in run(["nft", "list", "tables"]).stdout, "the rule to go")
 
 
+@controlled
 def test_without_the_queue_a_send_is_held(stage):
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        assert not act_during_a_stall(stage, lambda: socket.create_connection(listener.getsockname()), ENDINGS["data"])
-
-
-@pytest.mark.parametrize("ending", ENDINGS)
-def test_control_packet_escapes_if_nothing_is_held(make_stage, ending):
-    with stalled_connection(make_stage(QUEUE, ["tracker_holds_nothing"]), "127.0.0.1", ENDINGS[ending]) as connection:
-        assert has_news(connection, 5)
+        promised(not act_during_a_stall(stage, lambda: socket.create_connection(listener.getsockname()), ENDINGS["data"]))

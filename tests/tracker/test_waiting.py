@@ -10,6 +10,7 @@ import pytest
 
 from harness import wait_until
 from tracker.channel import new_file
+from tracker.control import controlled, promised
 from tracker.stage import idle, spawn
 from tracker.syscalls import call, rename_self
 
@@ -35,51 +36,69 @@ def hold_writers(stage, count, prepare=lambda: None, finish=idle):
     return news, [hold["pid"] for hold in stage.held()]
 
 
+@controlled
 def test_many_wait_at_once(stage):
     news, pids = hold_writers(stage, 48)
+    promised(not news.has_news())
     assert len(set(pids)) == 48
-    assert not news.has_news()
     stage.disk.resume()
     news.hear(48)
 
 
+@controlled
 def test_sigkill_does_not_let_the_output_out(stage):
     news, pids = hold_writers(stage, 32)
     for pid in pids:
         os.kill(pid, signal.SIGKILL)
-    assert not news.has_news(0.2)
+    promised(not news.has_news(0.2))
     stage.disk.resume()
     wait_until(lambda: not stage.held(), "the killed to go")
 
 
+@controlled
 def test_handled_signal_does_not_interrupt_a_held_write(stage):
     caught, done = [], stage.line()
     handle = lambda: signal.signal(signal.SIGUSR1, lambda *_: caught.append(True))  # noqa: E731
-    news, (pid,) = hold_writers(stage, 1, handle, finish=lambda: (done.say(len(caught)), idle()))
-    os.kill(pid, signal.SIGUSR1)
-    assert not news.has_news(0.1)
+    news, pids = hold_writers(stage, 1, handle, finish=lambda: (done.say(len(caught)), idle()))
+    for pid in pids:
+        os.kill(pid, signal.SIGUSR1)
+    promised(not news.has_news(0.1))
     stage.disk.resume()
     news.hear()
     done.hear()
 
 
-def test_storm_of_signals_interrupts_no_call(stage):
+def storm_interrupts_a_call(stage):
     """Python's handlers do not have SA_RESTART."""
-    done = stage.line()
+    done, interrupted = stage.line(), stage.line()
 
     def work():
         caught = []
         signal.signal(signal.SIGALRM, lambda *_: caught.append(True))
         sink = os.open("/dev/null", os.O_WRONLY)
         signal.setitimer(signal.ITIMER_REAL, 0.0003, 0.0003)
-        while len(caught) < 2000:
-            call("write", sink, b"x", 1)
-            call("close", os.dup(sink))
+        try:
+            while len(caught) < 2000:
+                call("write", sink, b"x", 1)
+                call("close", os.dup(sink))
+        except InterruptedError:
+            interrupted.say()
         signal.setitimer(signal.ITIMER_REAL, 0)
         done.say()
 
     stage.member(work)
     done.hear()
+    return interrupted.has_news()
+
+
+def test_storm_of_signals_interrupts_no_call(stage):
+    assert not storm_interrupts_a_call(stage)
+
+
+# No signal ends a wait at the gate, so there is nothing to rewind.
+@pytest.mark.parametrize("mechanism", ["compat"], indirect=True)
+def test_control_storm_interrupts_a_call_that_is_not_rewound(make_stage):
+    assert storm_interrupts_a_call(make_stage(faults=["tracker_rewinds_nothing"]))
 
 
 def test_call_that_blocks_is_still_interrupted(stage):
@@ -113,6 +132,7 @@ def test_parent_sees_no_stop(stage):
     assert os.waitpid(pid, os.WNOHANG | os.WUNTRACED | os.WCONTINUED) == (0, 0)
 
 
+@controlled
 def test_other_threads_go_on(stage):
     ready, cue, news = stage.line(), stage.line(), stage.line()
 
@@ -131,4 +151,4 @@ def test_other_threads_go_on(stage):
     stage.disk.stall(30)
     cue.say()
     wait_until(lambda: Path(f"/proc/{pid}/comm").read_text() == "went-on\n", "the first thread to go on")
-    assert not news.has_news()
+    promised(not news.has_news())
