@@ -2,7 +2,6 @@ find_program(BPF_CLANG NAMES clang-19 clang-20 clang-18 clang REQUIRED)
 find_program(BPFTOOL bpftool PATHS /usr/sbin REQUIRED)
 pkg_check_modules(mnl REQUIRED IMPORTED_TARGET libmnl)
 
-
 file(GLOB program_headers CONFIGURE_DEPENDS program/*.h)
 set(program_flags -target bpf -mcpu=v3 -std=gnu11 -O2 -g -Wall $<$<BOOL:${XSYNC_WERROR}>:-Werror>
   -I${PROJECT_SOURCE_DIR} -I/usr/include/${CMAKE_LIBRARY_ARCHITECTURE})
@@ -22,7 +21,7 @@ add_library(xsync_enrol STATIC call_table.cc compat/enrol.cc compat/filter.cc co
 set_target_properties(xsync_enrol PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_link_libraries(xsync_enrol PUBLIC xsync_base)
 
-add_library(xsync_tracker STATIC config.cc holds.cc netfilter.cc packet_queue.cc programs.cc tracker.cc
+add_library(xsync_tracker STATIC config.cc holds.cc netfilter.cc packet_queue.cc programs.cc releaser.cc tracker.cc
   compat/desk.cc compat/judge.cc compat/rewind.cc compat/warden.cc ${skeletons})
 target_include_directories(xsync_tracker SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(xsync_tracker PUBLIC xsync_enrol PRIVATE PkgConfig::libbpf PkgConfig::mnl Threads::Threads)

@@ -1,11 +1,9 @@
 #include "bpf/packet_queue.h"
 
 #include <poll.h>
-#include <sys/eventfd.h>
 
+#include <algorithm>
 #include <array>
-
-#include "fsd/base/failure.h"
 
 namespace xsync::tracker {
 namespace {
@@ -16,52 +14,26 @@ constexpr int kRecountAfterMs = 1000;
 }  // namespace
 
 PacketQueue::PacketQueue(const Programs& programs)
-    : state_(programs.state()),
-      rule_(add_queue_rule(programs.packet_match_fd(), queue_.number())),
-      wake_(must(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an eventfd")) {
+    : state_(programs.state()), rule_(add_queue_rule(programs.packet_match_fd(), queue_.number())) {
   live(state_.packets.network) = programs.introduce_caller().network_namespace;
 }
 
-void PacketQueue::serve(std::function<void(Txn)> request_commit) {
-  thread_ = std::jthread(
-      [this, request = std::move(request_commit)](const std::stop_token& stopping) { run(stopping, request); });
-}
-
-void PacketQueue::note_durable() {
-  if (has_waiting_) eventfd_write(wake_.get(), 1);
-}
-
-void PacketQueue::stop() {
-  if (!thread_.joinable()) return;
-  thread_.request_stop();
-  eventfd_write(wake_.get(), 1);
-  thread_.join();
+bool PacketQueue::await_news(int wake) {
+  std::array<pollfd, 2> sources{{{queue_.fd(), POLLIN, 0}, {wake, POLLIN, 0}}};
+  const __u64 queued = live(state_.packets.queued);
+  const bool miscounted = waiting_.empty() && queued != live(state_.packets.released);
+  if (poll(sources.data(), sources.size(), miscounted ? kRecountAfterMs : -1) == 0)
+    live(state_.packets.released) = queued;
+  take_arrivals();
+  return sources[1].revents != 0;
 }
 
 void PacketQueue::drain() {
-  stop();
   if (waiting_.empty()) adopt_leftovers();
   take_arrivals();
   release_durable();
 }
 
-void PacketQueue::run(const std::stop_token& stopping, const std::function<void(Txn)>& request_commit) {
-  adopt_leftovers();
-  std::array<pollfd, 2> sources{{{queue_.fd(), POLLIN, 0}, {wake_.get(), POLLIN, 0}}};
-  while (!stopping.stop_requested()) {
-    take_arrivals();
-    release_durable();
-    if (!waiting_.empty()) request_commit(waiting_.back().txn);
-    const __u64 queued = live(state_.packets.queued);
-    const bool miscounted = waiting_.empty() && queued != live(state_.packets.released);
-    if (poll(sources.data(), sources.size(), miscounted ? kRecountAfterMs : -1) == 0)
-      live(state_.packets.released) = queued;
-    eventfd_t wakes = 0;
-    if (sources[1].revents != 0) eventfd_read(wake_.get(), &wakes);
-  }
-}
-
-// The packets that an earlier daemon heard of and did not release.
 void PacketQueue::adopt_leftovers() {
   if (const __u64 id = live(state_.packets.last_id); id != 0) {
     waiting_.push_back({static_cast<uint32_t>(id), Txn{live(state_.packets.newest).load()}});
@@ -77,7 +49,6 @@ void PacketQueue::take_arrivals() {
 }
 
 void PacketQueue::release_durable() {
-  has_waiting_ = !waiting_.empty();  // before the durable number is read, so that no wake-up is lost
   const Txn durable{live(state_.durable).load()};
   uint32_t last_id = 0;
   __u64 count = 0;

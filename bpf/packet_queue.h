@@ -1,33 +1,27 @@
-// The user-space half of the packet queue: asks for the commits that packets wait for, and releases them in order.
+// The user-space half of the packet queue: knows what each packet waits for, and releases them in order.
 #pragma once
 
 #include <deque>
-#include <functional>
-#include <thread>
 #include <vector>
 
 #include "bpf/netfilter.h"
 #include "bpf/programs.h"
-#include "fsd/base/types.h"
+#include "bpf/releaser.h"
 
 namespace xsync::tracker {
 
 // Its sockets are shared by all of the mount's processes, so packets stay queued while a daemon is replaced.
-class PacketQueue {
+class PacketQueue final : public Waiters {
  public:
   // Adds the firewall rule. Throws a Failure.
   explicit PacketQueue(const Programs& programs);
-  PacketQueue(const PacketQueue&) = delete;
-  PacketQueue& operator=(const PacketQueue&) = delete;
-  ~PacketQueue() { stop(); }
 
-  void serve(std::function<void(Txn)> request_commit);
-  void note_durable();
-
-  // Releases what is durable, for the last time.
-  void drain();
-
-  std::vector<int> descriptors() const { return {rule_.get(), queue_.fd(), wake_.get()}; }
+  void adopt_leftovers() override;
+  bool await_news(int wake) override;
+  Txn awaited() const override { return waiting_.empty() ? Txn{0} : waiting_.back().txn; }
+  void release_durable() override;
+  void drain() override;
+  std::vector<int> descriptors() const override { return {rule_.get(), queue_.fd()}; }
 
  private:
   struct Packet {
@@ -35,19 +29,12 @@ class PacketQueue {
     Txn txn;
   };
 
-  void stop();
-  void run(const std::stop_token& stopping, const std::function<void(Txn)>& request_commit);
-  void adopt_leftovers();
   void take_arrivals();
-  void release_durable();
 
   tracker_state& state_;
   KernelQueue queue_;
   Fd rule_;
-  Fd wake_;
-  std::atomic<bool> has_waiting_ = false;
-  std::deque<Packet> waiting_;  // belongs to the thread; as long as the kernel's queue at most
-  std::jthread thread_;
+  std::deque<Packet> waiting_;  // as long as the kernel's queue at most
 };
 
 }  // namespace xsync::tracker

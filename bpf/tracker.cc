@@ -9,6 +9,7 @@
 #include "bpf/holds.h"
 #include "bpf/packet_queue.h"
 #include "bpf/programs.h"
+#include "bpf/releaser.h"
 #include "fsd/base/check.h"
 #include "fsd/base/failure.h"
 #include "fsd/base/faults.h"
@@ -44,7 +45,7 @@ class BpfTracker final : public Tracker {
         state_(programs_.state()),
         ended_(programs_) {
     state_.pid_namespace = programs_.introduce_caller().pid_namespace;
-    if (options.queue_packets) packets_.emplace(programs_);
+    if (options.queue_packets) packets_.emplace(std::make_unique<PacketQueue>(programs_));
   }
 
   // No stamp is ever above the newest transaction.
@@ -95,7 +96,7 @@ class BpfTracker final : public Tracker {
   // The hooks do nothing until all of them are in place.
   void attach(dev_t mount_device) override {
     programs_.attach();
-    if (is_compat()) wardens_.emplace(programs_, mount_device);
+    if (is_compat()) wardens_.emplace(std::make_unique<WardenDesk>(programs_, mount_device));
     live(state_.mount_device) = kernel_device(mount_device);
   }
 
@@ -168,8 +169,8 @@ class BpfTracker final : public Tracker {
   Programs programs_;
   tracker_state& state_;
   EndedHolds ended_;
-  std::optional<PacketQueue> packets_;
-  std::optional<WardenDesk> wardens_;
+  std::optional<Releaser> packets_;
+  std::optional<Releaser> wardens_;
   bool change_is_watched_ = false;  // since the last release_point()
 };
 
