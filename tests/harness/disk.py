@@ -109,6 +109,10 @@ class Disk:
         if directory:
             self.mount(directory, self._options)
 
+    def snapshot(self, file: Path) -> None:
+        """Saves, as a new file, the image that a cut now would leave."""
+        self._order(f"snapshot {file}")
+
     def stall(self, seconds: float = 5) -> None:
         """No flush ends for this long, or until `resume` or `cut`. Reads and writes queue behind a waiting flush."""
         self._order(f"stall {seconds}")
@@ -137,7 +141,7 @@ class Disk:
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as server:
             server.connect(f"\0xsync-disk:{self.device}")
             server.send(order.encode())
-            reply: dict[str, Any] = json.loads(server.recv(1024))
+            reply: dict[str, Any] = json.loads(server.recv(8192))
         if "error" in reply:
             raise DiskError(f"{self.device}: {reply['error']}")
         return reply

@@ -34,8 +34,8 @@ class Mount:
         self._mark = uuid.uuid4().hex
         self._children = []
 
-    def init(self):
-        xsync("init", self.store, "--journal", "128M")
+    def init(self, journal="128M"):
+        xsync("init", self.store, "--journal", journal)
         return self
 
     def mount(self, check=True):
@@ -102,8 +102,14 @@ class Mount:
             return not alive
 
         wait_until(all_killed, "xsync's processes to die", timeout=60)
-        if self.is_mounted():
-            run(["umount", "--lazy", "--no-canonicalize", self.path])
+
+        def unmounted():
+            # The tracker can outlast its processes by a moment, and then kills a umount, which it has no gate to hold.
+            if self.is_mounted():
+                run(["umount", "--lazy", "--no-canonicalize", self.path], check=False)
+            return not self.is_mounted()
+
+        wait_until(unmounted, "the mount to go")
 
     def close(self):
         """Leaves nothing behind: unmounts if it can, and destroys the mount if not."""

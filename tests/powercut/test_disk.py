@@ -47,7 +47,7 @@ def raw(disk):
     os.close(device.fd)
 
 
-def test_a_cut_keeps_exactly_what_was_flushed(disk, raw):
+def write_flush_and_overwrite(disk, raw):
     raw.write(0, b"a")
     raw.write(1, b"b")
     raw.write(2, b"c")
@@ -55,6 +55,21 @@ def test_a_cut_keeps_exactly_what_was_flushed(disk, raw):
     raw.write(1, b"x")
     run(["blkdiscard", "-f", "-o", 2 * PAGE, "-l", PAGE, disk.device])
     raw.write(3, b"y")
+
+
+def test_a_snapshot_is_what_a_cut_would_leave(disk, raw, tmp_path):
+    raw.write(16383, b"e")
+    write_flush_and_overwrite(disk, raw)
+    xsync("disk", "snapshot", disk.device, "a copy", cwd=tmp_path)
+    assert raw.read(1) == b"x"
+    again = xsync("disk", "snapshot", disk.device, tmp_path / "a copy", check=False)
+    assert again.returncode == 2 and "name a new file" in again.stderr
+    disk.power_cycle()
+    run(["cmp", disk.device, tmp_path / "a copy"])
+
+
+def test_a_cut_keeps_exactly_what_was_flushed(disk, raw):
+    write_flush_and_overwrite(disk, raw)
     disk.cut()
     raw.write(0, b"z")
     raw.flush()

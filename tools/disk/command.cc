@@ -10,6 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <filesystem>
 #include <memory>
 
 #include "fsd/base/text.h"
@@ -113,6 +114,7 @@ ExitCode create_disk(const CreateArguments& arguments) {
 struct OrderArguments {
   std::string device;
   std::string request;
+  std::string file;
   uint64_t after = 0;
   uint64_t count = 0;
   double seconds = 0;
@@ -123,6 +125,9 @@ void print_disk_status(const Json::Value& status, bool json) {
   if (json) return fmt::print("{}", status.toStyledString());
   for (const std::string& name : status.getMemberNames()) fmt::print("{:<16} {}\n", name, status[name].asString());
 }
+
+// The disk's server has a working directory of its own.
+std::string snapshot_path(const std::string& file) { return (std::filesystem::current_path() / file).string(); }
 
 void add_order_commands(cli::Command& disk) {
   const auto given = std::make_shared<OrderArguments>();
@@ -139,6 +144,9 @@ void add_order_commands(cli::Command& disk) {
   };
   add("cut", "Cut the power: only what is flushed by now will survive", [] { return "cut"; });
   add("power-on", "Restore the power, once the file system is unmounted", [] { return "power-on"; });
+  add("snapshot", "Save the image that a cut now would leave, and go on", [given] {
+    return "snapshot " + snapshot_path(given->file);
+  }).argument("FILE", given->file, "A new file");
   add("stall", "Let no flush end", [given] {
     return fmt::format("stall {}", given->seconds == 0 ? 1e9 : given->seconds);
   }).option("--seconds", "N", given->seconds, "Resume after this long; 0 is never");

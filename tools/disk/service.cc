@@ -1,5 +1,6 @@
 #include "tools/disk/service.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <json/json.h>
 #include <poll.h>
@@ -8,6 +9,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <climits>
 #include <csignal>
 #include <sstream>
 
@@ -34,7 +36,7 @@ bool peer_is_root(int fd) {
 }
 
 std::string receive_packet(int fd) {
-  std::string packet(1024, '\0');
+  std::string packet(2 * size_t{PATH_MAX}, '\0');
   packet.resize(std::max<ssize_t>(0, recv(fd, packet.data(), packet.size(), 0)));
   return packet;
 }
@@ -90,6 +92,8 @@ class DiskService {
       disk_.cut();
     } else if (verb == "power-on") {
       power_on();
+    } else if (verb == "snapshot") {
+      snapshot({std::istreambuf_iterator<char>(words >> std::ws), {}});
     } else if (verb == "stall") {
       disk_.stall(next_duration(words));
     } else if (verb == "flush-time") {
@@ -113,6 +117,18 @@ class DiskService {
     require_unmounted();
     device_.drop_caches();
     if (const Status restored = disk_.power_on(); !restored) fail_system("restore the image", restored.error());
+  }
+
+  // Only a new file will do, so that no device and nobody's data is written to.
+  void snapshot(const std::string& path) const {
+    const std::string name = printable(path);
+    const Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+    if (!file && errno == EEXIST) throw Failure(ExitCode::kUsage, name + " exists: name a new file");
+    if (!file) fail_system("make " + name, errno);
+    if (const Status copied = disk_.snapshot(file.get()); !copied) {
+      unlink(path.c_str());
+      fail_system("write " + name, copied.error());
+    }
   }
 
   void require_unmounted() const {

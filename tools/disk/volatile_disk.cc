@@ -9,11 +9,29 @@
 namespace xsync::rig {
 namespace {
 
+constexpr std::array<char, kPageBytes> kZeroPage{};
+
 // On a regular file a transfer is short only when the file system is full, or the image has been truncated.
 Status transferred(ssize_t done, size_t wanted) {
   if (done < 0) return Errno{errno};
   if (static_cast<size_t>(done) != wanted) return Errno{EIO};
   return {};
+}
+
+// Pages of zeros, of which a preallocated journal has many, become holes.
+Status copy_sparse(int from, int to, uint64_t size_bytes) {
+  if (ftruncate(to, size_bytes) != 0) return Errno{errno};
+  std::string chunk(kPageBytes * 64, '\0');
+  for (off_t at = 0; (at = lseek(from, at, SEEK_DATA)) >= 0;) {
+    at -= at % kPageBytes;
+    const size_t length = std::min<uint64_t>(chunk.size(), size_bytes - at);
+    XSYNC_TRY(transferred(pread(from, chunk.data(), length, at), length));
+    for (size_t page = 0; page < length; page += kPageBytes, at += kPageBytes) {
+      if (std::memcmp(&chunk[page], kZeroPage.data(), kPageBytes) != 0)
+        XSYNC_TRY(transferred(pwrite(to, &chunk[page], kPageBytes, at), kPageBytes));
+    }
+  }
+  return errno == ENXIO ? Status{} : Errno{errno};
 }
 
 }  // namespace
@@ -94,6 +112,16 @@ Status VolatileDisk::power_on() {
   return {};
 }
 
+Status VolatileDisk::snapshot(int file) const {
+  const std::lock_guard lock(mutex_);
+  XSYNC_TRY(copy_sparse(image_.get(), file, size_bytes_));
+  for (const auto& [page, bytes] : durable_pages_) {
+    const char* contents = bytes.empty() ? kZeroPage.data() : bytes.data();
+    XSYNC_TRY(transferred(pwrite(file, contents, kPageBytes, page * kPageBytes), kPageBytes));
+  }
+  return {};
+}
+
 void VolatileDisk::stall(Clock::duration duration) {
   const std::lock_guard lock(mutex_);
   stalled_until_ = Clock::now() + duration;
@@ -136,7 +164,6 @@ Status VolatileDisk::admit(Request request) {
 }
 
 Status VolatileDisk::remember(uint64_t offset, uint64_t length) {
-  static constexpr std::array<char, kPageBytes> kZeros{};
   const uint64_t first = offset / kPageBytes;
   const uint64_t count = (offset + length + kPageBytes - 1) / kPageBytes - first;
   thread_local std::string before;
@@ -145,7 +172,7 @@ Status VolatileDisk::remember(uint64_t offset, uint64_t length) {
       transferred(pread(image_.get(), before.data(), count * kPageBytes, first * kPageBytes), count * kPageBytes));
   for (uint64_t i = 0; i < count; ++i) {
     const char* page = before.data() + i * kPageBytes;
-    durable_pages_.try_emplace(first + i, page, std::memcmp(page, kZeros.data(), kPageBytes) == 0 ? 0 : kPageBytes);
+    durable_pages_.try_emplace(first + i, page, std::memcmp(page, kZeroPage.data(), kPageBytes) == 0 ? 0 : kPageBytes);
   }
   return {};
 }

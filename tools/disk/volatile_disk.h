@@ -47,6 +47,8 @@ class VolatileDisk : public Medium {
   void cut();
   // Takes the image back to the moment of the cut. Does nothing if there was none.
   Status power_on();
+  // Writes to an empty file the image that a cut now would leave.
+  Status snapshot(int file) const;
 
   // No flush ends within `duration` from now. Zero ends a stall.
   void stall(Clock::duration duration);
