@@ -18,10 +18,10 @@ def disk_and_mount():
     home = Path(tempfile.mkdtemp(prefix="tracker"))
     home.chmod(0o755)
     # A flush takes long enough for a power cut to overtake it.
-    with Disk(size_mib=2048, flush_ms=10) as disk:
+    with Disk(size_mib=512, flush_ms=10) as disk:
         disk.make_ext4()
         disk.mount(home / "disk")
-        with Mount(home / "disk/store", home / "mnt").init() as mount:
+        with Mount(home / "disk/store", home / "mnt").init(journal="32M") as mount:
             mount.path.mkdir()
             yield disk, mount
 
@@ -90,7 +90,8 @@ def pytest_collection_modifyitems(items):
     # In compat mode a ring's worker threads get no early answers, so that channel is safe but not free.
     items[:] = [item for item in items if item.name != "test_free[compat-RingFile]"]
     # A file's controls come last, so that they share a mount.
-    items[:] = [item for _, run in itertools.groupby(items, lambda item: item.path) for item in sorted(run, key=is_control)]
+    files = itertools.groupby(items, lambda item: item.path)
+    items[:] = [item for _, file in files for item in sorted(file, key=is_control)]
     for item in items:
         if "[compat" in item.name and item.name.startswith(_SLOW_IN_COMPAT_MODE):
             item.add_marker(pytest.mark.full)

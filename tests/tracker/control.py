@@ -1,4 +1,4 @@
-"""Controls: a marked test runs a second time with a fault planted in the mount, and must then find the promise broken."""
+"""Controls: a marked test runs again with a fault planted in the mount, and must then find the promise broken."""
 
 import pytest
 

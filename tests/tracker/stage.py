@@ -6,11 +6,12 @@ import os
 import select
 import signal
 import sys
+import tempfile
 import time
 import traceback
 from pathlib import Path
 
-from harness import BIN, wait_until
+from harness import BIN, Mount, in_child, run, wait_until
 
 
 def spawn(body):
@@ -37,6 +38,10 @@ def idle():
     """Stays alive and quiet: an exit could force the commit whose absence a control must show."""
     while True:
         time.sleep(60)
+
+
+def size_of(file):
+    return len(file.read_bytes()) if file.exists() else 0
 
 
 class Line:
@@ -128,17 +133,23 @@ class Stage:
         return False
 
     def survivors(self, *names):
-        """After `disk.cut()`: boots again, and returns the size of each file."""
-        self.end_members()
-        self.mount.unmount()
-        self.disk.power_cycle()
-        if self.mount.faults:
-            # The next test will mount afresh anyway, and this is quicker.
-            self.mount.options, self.mount.faults = "mode=sync", ()
-        self.mount.mount()
-        return [
-            int(size) for size in self.mount.sh(f"for f in {' '.join(names)}; do cat $f | wc -c || :; done").split()
-        ]
+        """The size of each file after a power cut at this moment.
+
+        It is a copy of the disk that is cut and recovered, so that the tracker need not be loaded again.
+        """
+        with tempfile.TemporaryDirectory() as scratch:
+            image, disk, top = (Path(scratch, name) for name in ("image", "disk", "mnt"))
+            self.disk.snapshot(image)
+            self.end_members()
+            disk.mkdir()
+            top.mkdir()
+            run(["mount", "-t", "ext4", "-o", "loop", image, disk])
+            try:
+                with Mount(disk / self.mount.store.name, top, "mode=sync") as recovered:
+                    recovered.mount()
+                    return in_child(lambda: [size_of(top / name) for name in names])
+            finally:
+                run(["umount", "--lazy", disk])
 
     def __enter__(self):
         return self

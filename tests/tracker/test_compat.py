@@ -110,7 +110,6 @@ def test_outsiders_write_is_durable_when_it_returns(stage):
     name, news = unique_name(), stage.line()
     stage.outsider(lambda: ((stage.mount.path / name).write_text("x"), news.say(), idle()))
     news.hear()
-    stage.disk.cut()
     promised(stage.survivors(name) == [1])
 
 

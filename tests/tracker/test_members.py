@@ -148,7 +148,6 @@ def test_exempt_process_waits_for_its_own_change(stage):
     name, news = unique_name(), stage.line()
     stage.outsider(lambda: (rename_self(b"pipewire"), (stage.mount.path / name).write_text("x"), news.say(), idle()))
     news.hear()
-    stage.disk.cut()
     promised(stage.survivors(name) == [1])
 
 
