@@ -4,6 +4,7 @@
 # Boots Debian's kernel in QEMU, runs COMMAND there as root, and exits with its status. The guest sees this machine's
 # files under an overlay in its own memory, so it can run any program here and can change nothing. COMMAND starts in
 # the current directory, and its terminal is our standard output. The guest is then switched off without a sync.
+# It caches what it has read, so it may miss a change that is made here while it runs.
 #
 #   -k VERSION  6.12 (the default) or 6.1; fetched with apt on first use, and kept in /var/cache/xsync/guest
 #   -d FILE     a disk: /dev/vda, then /dev/vdb, and so on
@@ -124,18 +125,19 @@ make_initramfs() {
 
 boot() {
   setpriv --pdeathsig KILL "$virtiofsd" --socket-path="$work/files" -o source="$work/root" -o sandbox=chroot \
-    -o cache=auto,timeout=60,xattr --rlimit-nofile=0 2>"$work/files.log" &
+    -o cache=always,xattr --rlimit-nofile=0 2>"$work/files.log" &
   until [[ -S $work/files ]]; do
     kill -0 $! 2>/dev/null || die 3 "virtiofsd did not start: $(<"$work/files.log")"
     sleep 0.02
   done
-  setpriv --pdeathsig KILL qemu-system-x86_64 -accel tcg -cpu max,la57=off -smp "$processors" -m "$memory_mib" \
-    -nodefaults -display none -no-reboot \
+  # With ERMS the guest copies and clears memory by an instruction that QEMU emulates byte by byte.
+  setpriv --pdeathsig KILL qemu-system-x86_64 -accel tcg -cpu max,la57=off,erms=off -smp "$processors" \
+    -m "$memory_mib" -nodefaults -display none -no-reboot \
     -object "memory-backend-memfd,id=memory,size=${memory_mib}M,share=on" -numa node,memdev=memory \
     -chardev "socket,id=files,path=$work/files" -device vhost-user-fs-pci,chardev=files,tag=host \
     -serial "file:$console" -chardev stdio,id=terminal,signal=off -serial chardev:terminal \
     -kernel "$kernel/vmlinuz" -initrd "$work/initramfs.cpio" \
-    -append "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests" \
+    -append "console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 cryptomgr.notests" \
     "${qemu_words[@]}" </dev/null || die 3 "QEMU failed"
 }
 
