@@ -56,7 +56,8 @@ def compare(tops: dict[int, Path]) -> None:
                     call(path)
                     times_us[files].append((time.perf_counter() - began) * 1e6)
         few, many = (statistics.median(times_us[files]) for files in (FEW, MANY))
-        print(f"{name}: {few:.0f} us, {many:.0f} us, {many / few:.2f}x", flush=True)
+        slowest_ms = max(map(max, times_us.values())) / 1000
+        print(f"{name}: {few:.0f} us, {many:.0f} us, {many / few:.2f}x; slowest {slowest_ms:.0f} ms", flush=True)
 
 
 def main(store: Path, work: Path) -> None:
@@ -73,7 +74,9 @@ def main(store: Path, work: Path) -> None:
         xsync("mount", source, tops[files])
         print(f"mount with {files} files: {time.perf_counter() - began:.2f} s", flush=True)
     compare(tops)
+    began = time.perf_counter()
     subprocess.run(["find", tops[MANY], "-size", "+1G"], check=True)
+    print(f"stat of every file: {time.perf_counter() - began:.0f} s", flush=True)
     daemon = json.loads(xsync("status", tops[MANY], "--json"))["processes"]["daemon"]
     print(*(line for line in Path(f"/proc/{daemon}/status").read_text().splitlines() if line.startswith("VmHWM")))
     for top in tops.values():

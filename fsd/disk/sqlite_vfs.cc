@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstring>
 #include <mutex>
+#include <optional>
 
 #include "fsd/disk/checksum.h"
 
@@ -22,6 +23,7 @@ struct SqliteVfs::State {
   std::mutex mutex;  // guards what follows
   std::vector<std::vector<uint64_t>> index_regions;
   std::array<int, SQLITE_SHM_NLOCK> index_locks{};  // the number of sharers, or -1 if exclusive
+  std::optional<uint64_t> database_bytes;  // SQLite asks before each statement, and nobody else writes the file
 };
 
 namespace {
@@ -81,7 +83,7 @@ class VfsFile {
 
   Status truncate(uint64_t size_bytes) {
     XSYNC_TRY(drain());
-    return file_->truncate(size_bytes);
+    return after_change(file_->truncate(size_bytes));
   }
 
   Status sync() {
@@ -93,7 +95,12 @@ class VfsFile {
     const Status drained = drain();
     if (drained.error() == ENOENT) return uint64_t{0};
     XSYNC_TRY(drained);
-    return file_->size_bytes();
+    if (!is_database_) return file_->size_bytes();
+    const std::lock_guard lock(state_.mutex);
+    if (state_.database_bytes) return *state_.database_bytes;
+    const Result<uint64_t> found = file_->size_bytes();
+    if (found) state_.database_bytes = *found;
+    return found;
   }
 
   void* map_index(size_t region, size_t region_bytes, bool extend) {
@@ -120,9 +127,16 @@ class VfsFile {
   void barrier() { const std::lock_guard lock(state_.mutex); }
 
  private:
+  // Even one that failed may have changed the size.
+  Status after_change(Status outcome) {
+    const std::lock_guard lock(state_.mutex);
+    if (is_database_) state_.database_bytes.reset();
+    return outcome;
+  }
+
   Status drain() {
     XSYNC_TRY(open());
-    const Status written = gathered_.empty() ? Status() : file_->write(gathered_offset_, gathered_);
+    const Status written = gathered_.empty() ? Status() : after_change(file_->write(gathered_offset_, gathered_));
     gathered_.clear();
     return written;
   }
