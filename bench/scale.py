@@ -56,7 +56,7 @@ def compare(tops: dict[int, Path]) -> None:
                     call(path)
                     times_us[files].append((time.perf_counter() - began) * 1e6)
         few, many = (statistics.median(times_us[files]) for files in (FEW, MANY))
-        slowest_ms = max(map(max, times_us.values())) / 1000
+        slowest_ms = max(times_us[FEW] + times_us[MANY]) / 1000
         print(f"{name}: {few:.0f} us, {many:.0f} us, {many / few:.2f}x; slowest {slowest_ms:.0f} ms", flush=True)
 
 
