@@ -18,8 +18,12 @@ if ! command -v dpkg-query >/dev/null; then
   echo "packages: this is not Debian, so install the equivalents of these yourself: ${wanted[*]}" >&2
   exit 0
 fi
-mapfile -t missing < <(comm -23 <(printf '%s\n' "${wanted[@]}" | sed '/^$/d' | sort -u) \
-  <(dpkg-query -W -f '${db:Status-Status} ${Package}\n' | sed -n 's/^installed //p' | sort -u))
+# One that provides a name will do, as some builds of nodejs provide npm and conflict with Debian's.
+installed() {
+  dpkg-query -W -f '${db:Status-Status} ${Package}, ${Provides}\n' | sed -n 's/^installed //p' |
+    sed 's/ ([^)]*)//g; s/, /\n/g' | sort -u
+}
+mapfile -t missing < <(comm -23 <(printf '%s\n' "${wanted[@]}" | sed '/^$/d' | sort -u) <(installed))
 ((${#missing[@]} > 0)) || exit 0
 
 echo "Installing ${missing[*]}"

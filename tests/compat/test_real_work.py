@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import ROOT, run, wait_until
+from harness import BIN, ROOT, run, wait_until
 
 pytestmark = [pytest.mark.usefixtures("top"), pytest.mark.timeout(600)]
 
@@ -112,13 +112,22 @@ def test_mariadb_recovers_from_a_kill():
     assert report.split()[-2:] == ["OK", "19500"]
 
 
+@pytest.fixture
+def postgresql():
+    """Its programs, by a path that any user can follow."""
+    unpacked = BIN.parent / "suites/postgresql"
+    assert unpacked.exists(), f"{unpacked} is missing: run tests/compat/install_suites.sh"
+    run(["mount", "--mkdir", "--bind", unpacked, "/run/suite"])
+    yield next(Path("/run/suite/usr/lib/postgresql").glob("*/bin"))
+    run(["umount", "--lazy", "/run/suite"])
+
+
 @pytest.mark.full
-def test_postgresql_recovers_from_a_kill():
-    programs = max(Path("/usr/lib/postgresql").glob("*/bin"))
+def test_postgresql_recovers_from_a_kill(postgresql):
     balanced = "SELECT sum(abalance) = (SELECT sum(delta) FROM pgbench_history) FROM pgbench_accounts"
     report = shell(
         f"""
-        export PATH={programs}:$PATH PGDATA=$PWD/data PGHOST=$PWD
+        export PATH={postgresql}:$PATH PGDATA=$PWD/data PGHOST=$PWD PGDATABASE=postgres
         start() {{ pg_ctl -s -l log -o "-k $PWD -h ''" start; }}
         initdb --data-checksums >/dev/null; start; trap 'pg_ctl -s stop' EXIT
         pgbench -qi; pgbench -c 4 -t 250 >/dev/null
@@ -126,6 +135,6 @@ def test_postgresql_recovers_from_a_kill():
         pg_amcheck --install-missing --heapallindexed postgres
         psql -At -c '{balanced}' -c 'SELECT count(*) FROM pgbench_history'
         """,
-        user="postgres",
+        user="nobody",
     )
     assert report.split() == ["t", "1000"]

@@ -40,7 +40,7 @@ constexpr std::array<Workload, 9> kWorkloads{{
      "git", "git"},
     {"mariadb", "MariaDB bank transfers from an outside client", 40,
      [](Phase phase, uint64_t steps) { become_script(kMariadbScript, phase, steps); }, "mariadb-install-db",
-     "mariadb-server", true},
+     "mariadb-server-core mariadb-client-core", true},
     {"sequences", "every sequence of up to three file operations, against a model", 10'000, perform_sequences},
 }};
 
