@@ -10,7 +10,7 @@ files() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
 
 lint_format() { files '*.c' '*.cc' '*.h' | xargs -0 clang-format-19 --dry-run -Werror; }
 
-lint_shell() { files '*.sh' .ci/run | xargs -0 shellcheck; }
+lint_shell() { files '*.sh' .ci/run tools/system/{pause-users,prerm,postinst} | xargs -0 shellcheck; }
 
 lint_python() {
   local venv=build/ruff-$ruff_version status=0

@@ -28,11 +28,14 @@ tools/packages.sh "${groups[@]}"
 tools/build.sh -DXSYNC_TESTS=ON
 [[ ${#full[@]} == 0 ]] || tests/compat/install_suites.sh
 
-# The tests have no network, so the guests' kernels are fetched first.
+# The tests have no network, so the guests' kernels and disk are fetched first.
 as_root=()
 [[ $EUID == 0 ]] || as_root=(sudo)
 "${as_root[@]}" tools/powercut/guest.sh -p -k 6.12
-[[ ${#full[@]} == 0 ]] || "${as_root[@]}" tools/powercut/guest.sh -p -k 6.1
+if [[ ${#full[@]} != 0 ]]; then
+  "${as_root[@]}" tools/powercut/guest.sh -p -k 6.1
+  "${as_root[@]}" tests/system/make_image.sh
+fi
 
 isolated=(tools/isolate.sh -t "$timeout_s")
 [[ $EUID == 0 ]] || isolated=(sudo '--preserve-env=XSYNC_BUILD,XSYNC_FULL' PYTHONDONTWRITEBYTECODE=1 "${isolated[@]}")

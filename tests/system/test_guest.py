@@ -1,108 +1,137 @@
-"""A home on xsync under systemd, in a QEMU guest: boot, login over ssh, sleep, shutdown and a power cut."""
+"""The life of a home on xsync, on a Debian with systemd in QEMU: from installing the package to removing it."""
 
-import contextlib
 import json
-import os
 import re
-import signal
 import subprocess
-from pathlib import Path
 
 import pytest
 
-from harness import BIN, ROOT, run, wait_until
+from harness import BIN, run, wait_until
+from system.machine import Machine
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(3600)]
 
 
-class Machine:
-    def __init__(self, directory):
-        self.directory = directory
-        run(["cpack", "-B", directory], cwd=BIN.parent, timeout=300)
-        run(["dropbearkey", "-t", "ed25519", "-f", directory / "host_key"])
-        made = run(["dropbearkey", "-t", "ed25519", "-f", directory / "key"]).stdout
-        (directory / "authorized_keys").write_text(next(line for line in made.splitlines() if "ssh-" in line) + "\n")
-        run(["mkfs.ext4", "-q", directory / "disk", "2G"])
+def status_of(machine, directory):
+    return json.loads(machine.root(f"xsync status {directory} --json"))
 
-    @contextlib.contextmanager
-    def booted(self):
-        """Leaving this cuts the power, unless the machine has been shut down."""
-        launcher = ["bash", ROOT / "tools/powercut/guest.sh", "-i", "-d", "disk", "-s", ".", "-l", "console"]
-        launcher += ["-n", "hostfwd=tcp:127.0.0.1:2222-:22", "--", "bash", Path(__file__).with_name("guest_init.sh")]
-        self.guest = subprocess.Popen(launcher, cwd=self.directory, start_new_session=True)
+
+def install(machine):
+    run(["cpack", "-B", machine.directory], cwd=BIN.parent, timeout=300)
+    package = next(machine.directory.glob("*.deb")).read_bytes()
+    machine.ssh("root", "cat >xsync.deb; dpkg -i xsync.deb", input=package, text=False)
+    assert "xsync home" in machine.root("man -P cat xsync")
+
+
+def move_the_home(machine):
+    machine.ssh("alice", "echo old >notes")
+    machine.root("loginctl terminate-user alice || true; while pgrep -u alice; do sleep 1; done")
+    machine.root("xsync home alice --yes")
+    assert machine.ssh("alice", "cat notes; findmnt -no FSTYPE .").stdout == "old\nfuse.xsync\n"
+
+
+def speed_up_logins(machine):
+    machine.ssh("alice", "touch slow")
+    status = status_of(machine, "/home/alice")
+    assert (status["mode"], status["tracker"], status["answers"]["early"]) == ("tracked", "compat", 0)
+    machine.root("echo session optional pam_xsync.so >>/etc/pam.d/common-session")
+    machine.ssh("alice", "touch fast")
+    assert status_of(machine, "/home/alice")["answers"]["early"] > 0
+
+
+def run_a_mount_as_a_service(machine):
+    machine.root("""
+        mkdir -p /var/lib/xsync /srv/db; xsync init /var/lib/xsync/srv-db --journal 8M
+        systemctl enable --now xsync@srv-db; echo row >/srv/db/table""")
+    processes = status_of(machine, "/srv/db")["processes"]
+    machine.root(f"kill -9 {processes['supervisor']} {processes['daemon']}")
+    assert machine.root("cat /srv/db/table; sleep 2; systemctl is-active xsync@srv-db") == "row\nactive\n"
+    assert "the standby has taken over" in machine.root("journalctl --sync; journalctl -u xsync@srv-db")
+
+    def early_answers_to(command):
+        answers = f"xsync status /srv/db --json; {command}; xsync status /srv/db --json"
+        before, after = map(int, re.findall(r'"early": (\d+)', machine.root(answers)))
+        return after - before
+
+    assert early_answers_to("systemd-run -q --wait touch /srv/db/plain") == 0
+    assert early_answers_to("systemd-run -q --wait -p User=root -p PAMName=xsync touch /srv/db/service") > 0
+
+
+def suspend_under_writers(machine):
+    machine.root("cd /srv/db; systemd-run -q -u writer --nice 19 --same-dir sh -c 'while echo row >>busy; do :; done'")
+    # The control: a suspend that goes round systemd finds the writer waiting for a frozen daemon.
+    machine.root("""
+        echo 3000 >/sys/power/pm_freeze_timeout
+        for try in 1 2 3 4 5 6; do rtcwake -m mem -s 8 || break; done
+        dmesg --read-clear | grep 'refusing to freeze'""")
+    # systemd runs this just before it asks the kernel to sleep.
+    hook = "/lib/systemd/system-sleep/status"
+    machine.root(f"""
+        printf '#!/bin/sh\\nxsync status /home/alice --json >/run/status-$1\\n' >{hook}; chmod +x {hook}""")
+    count = "n=0; until [ -e stop ]; do echo $((++n)) >>count; echo $n; sleep 0.1; done"
+    with subprocess.Popen(machine.ssh_command("alice", count), stdout=subprocess.PIPE, text=True) as writer:
         try:
-            wait_until(self.answers, "the guest's ssh server", timeout=900)
-            yield
+            heard = writer.stdout.readline()
+            machine.suspend_and_wake()
+            wait_until(lambda: not status_of(machine, "/home/alice")["drained"], "`xsync resume`", timeout=100)
+            machine.ssh("alice", "touch stop")
+            heard += writer.stdout.read()
+            assert writer.wait() == 0
         finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self.guest.pid, signal.SIGKILL)
-            self.guest.wait()
+            writer.kill()
+    assert json.loads(machine.root("cat /run/status-pre"))["drained"]
+    kernel_log = machine.root("systemctl is-active writer; systemctl stop writer; dmesg")
+    assert "Waking up from system sleep state S3" in kernel_log
+    assert "refusing to freeze" not in kernel_log
+    assert machine.ssh("alice", "cat count").stdout == heard
 
-    def answers(self):
-        assert self.guest.poll() is None, (self.directory / "console").read_text(errors="replace")
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            return self.ssh("root", "true", check=False, timeout=60).returncode == 0
 
-    def ssh(self, user, script, timeout=900, **run_arguments):
-        client = ["dbclient", "-y", "-y", "-i", self.directory / "key", "-p", "2222", f"{user}@127.0.0.1"]
-        return run([*client, f"set -e; {script}"], timeout=timeout, **run_arguments)
+def check_a_clean_boot(machine):
+    # The key that lets alice in is on the mount, so this also shows that the mount came before the login.
+    assert machine.ssh("alice", "cat notes").stdout == "old\nbefore shutdown\n"
+    for directory, unit in ("/home/alice", "home-alice.mount"), ("/srv/db", "xsync@srv-db.service"):
+        status = status_of(machine, directory)
+        assert status["journal"]["replayed_commits"] == 0
+        assert f"/system.slice/{unit}" in machine.root(f"cat /proc/{status['processes']['daemon']}/cgroup")
+    assert machine.root("systemctl --failed --no-legend") == ""
 
-    def root(self, script):
-        print(script, flush=True)
-        return self.ssh("root", script).stdout
 
-    def shut_down(self):
-        self.ssh("root", "systemctl poweroff", check=False)
-        assert self.guest.wait(900) == 0
-        assert "needs_recovery" not in run(["dumpe2fs", "-h", self.directory / "disk"]).stdout
+def cut_the_power_on_output(machine):
+    save = "echo before the cut >>notes; echo control >/var/tmp/on-ext4; echo saved; exec sleep 600"
+    with subprocess.Popen(machine.ssh_command("alice", save), stdout=subprocess.PIPE) as session:
+        heard = session.stdout.readline()
+        machine.cut_power()
+        session.kill()
+    assert heard == b"saved\n"
+
+
+def move_back_and_remove(machine):
+    refused = machine.ssh("root", "dpkg -r xsync", check=False)
+    assert refused.returncode != 0
+    assert "/etc/fstab still has these mounts" in refused.stderr
+    machine.root("loginctl terminate-user alice || true; while pgrep -u alice; do sleep 1; done")
+    machine.root("xsync home alice --undo --yes; systemctl disable --now xsync@srv-db; dpkg -r xsync")
+    assert machine.root("find /usr -name '*xsync*'") == ""
+    assert machine.ssh("alice", "tail -n 1 notes; findmnt -no FSTYPE -T .").stdout == "before the cut\next4\n"
 
 
 def test_a_home_under_systemd(tmp_path):
     machine = Machine(tmp_path)
     with machine.booted():
-        machine.root(f"""
-            mkdir -p /home/alice/.ssh; cp /root/.ssh/authorized_keys /home/alice/.ssh; echo old > /home/alice/notes
-            chown -R alice /home/alice
-            xsync home alice --yes -o mode=sync
-            cp /etc/fstab {tmp_path}""")
-        assert machine.ssh("alice", "cat notes; findmnt -no FSTYPE .").stdout == "old\nfuse.xsync\n"
-
-        machine.root("systemctl start test-sleep")
-        assert json.loads(machine.root("cat /run/status-asleep"))["drained"]
-        wait_until(lambda: not json.loads(machine.root("xsync status /home/alice --json"))["drained"], timeout=100)
-
-        machine.root("""
-            mkdir -p /var/lib/xsync /home/stores; mount --bind /home/stores /var/lib/xsync
-            xsync init /var/lib/xsync/srv-db --journal 8M; systemctl start xsync@srv-db; echo row > /srv/db/table""")
-        processes = json.loads(machine.root("xsync status /srv/db --json"))["processes"]
-        machine.root(f"kill -9 {processes['supervisor']} {processes['daemon']}")
-        assert machine.root("cat /srv/db/table; sleep 2; systemctl is-active xsync@srv-db") == "row\nactive\n"
-        assert "the standby has taken over" in machine.root("journalctl --sync; journalctl -u xsync@srv-db")
-
-        def early_answers_to(command):
-            answers = f"xsync status /srv/db --json; {command}; xsync status /srv/db --json"
-            before, after = map(int, re.findall(r'"early": (\d+)', machine.root(answers)))
-            return after - before
-
-        assert early_answers_to("systemd-run -q --wait touch /srv/db/plain") == 0
-        assert early_answers_to("systemd-run -q --wait -p User=root -p PAMName=xsync touch /srv/db/service") > 0
-        machine.root("echo session optional pam_xsync.so >> /etc/pam.d/common-session")
-        assert early_answers_to("su -c 'touch /srv/db/login'") > 0
-        machine.ssh("alice", "echo before shutdown >> notes")
+        install(machine)
+        move_the_home(machine)
+        speed_up_logins(machine)
+        run_a_mount_as_a_service(machine)
+        suspend_under_writers(machine)
+        machine.ssh("alice", "echo before shutdown >>notes")
         machine.shut_down()
 
     with machine.booted():
-        # The first login of this boot, with a key that only the mounted home has.
-        assert machine.ssh("alice", "cat notes").stdout == "old\nbefore shutdown\n"
-        status = json.loads(machine.root("xsync status /home/alice --json"))
-        assert status["journal"]["replayed_commits"] == 0
-        assert "/system.slice/home-alice.mount" in machine.root(f"cat /proc/{status['processes']['daemon']}/cgroup")
-        machine.root("echo control > /home/on-ext4")
-        machine.ssh("alice", "echo before the cut >> notes")
+        check_a_clean_boot(machine)
+        cut_the_power_on_output(machine)
 
     with machine.booted():
         assert machine.ssh("alice", "cat notes").stdout == "old\nbefore shutdown\nbefore the cut\n"
-        assert machine.root("cat /home/on-ext4 || true") == ""
-        machine.root("xsync home alice --undo --yes")
-        assert machine.ssh("alice", "tail -n 1 notes; findmnt -no FSTYPE -T .").stdout == "before the cut\next4\n"
+        assert machine.root("cat /var/tmp/on-ext4 || true") == ""
+        move_back_and_remove(machine)
         machine.shut_down()

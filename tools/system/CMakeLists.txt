@@ -6,10 +6,12 @@ set(XSYNC_MOUNT_HELPER_DIR /sbin CACHE PATH "Where mount(8) finds its helpers")
 set(unit_dir lib/systemd/system)
 
 # These name the program by its full path, which is known only when the prefix is: at installation.
-foreach(file mount.xsync umount.fuse.xsync xsync@.service xsync-sleep.service)
+foreach(file mount.xsync umount.fuse.xsync xsync@.service xsync-sleep.service xsync-pause.conf)
   install(CODE "
     set(bindir \"${CMAKE_INSTALL_BINDIR}\")
     cmake_path(ABSOLUTE_PATH bindir BASE_DIRECTORY \"\${CMAKE_INSTALL_PREFIX}\")
+    set(libexecdir \"${CMAKE_INSTALL_LIBEXECDIR}\")
+    cmake_path(ABSOLUTE_PATH libexecdir BASE_DIRECTORY \"\${CMAKE_INSTALL_PREFIX}\")
     configure_file(\"${CMAKE_CURRENT_SOURCE_DIR}/${file}.in\" \"${CMAKE_CURRENT_BINARY_DIR}/${file}\" @ONLY)")
 endforeach()
 install(PROGRAMS ${CMAKE_CURRENT_BINARY_DIR}/mount.xsync ${CMAKE_CURRENT_BINARY_DIR}/umount.fuse.xsync
@@ -20,6 +22,10 @@ install(FILES ${CMAKE_CURRENT_BINARY_DIR}/xsync@.service ${CMAKE_CURRENT_BINARY_
 file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/sleep.target.wants)
 file(CREATE_LINK ../xsync-sleep.service ${CMAKE_CURRENT_BINARY_DIR}/sleep.target.wants/xsync-sleep.service SYMBOLIC)
 install(DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/sleep.target.wants DESTINATION ${unit_dir})
+install(PROGRAMS pause-users DESTINATION ${CMAKE_INSTALL_LIBEXECDIR}/xsync)
+foreach(sleep suspend hibernate hybrid-sleep suspend-then-hibernate)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/xsync-pause.conf DESTINATION ${unit_dir}/systemd-${sleep}.service.d)
+endforeach()
 
 install(FILES completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME xsync)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs DESTINATION ${CMAKE_INSTALL_DOCDIR})

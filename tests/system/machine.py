@@ -1,0 +1,85 @@
+"""A QEMU machine that boots the Debian of make_image.sh from a disk of its own, and is reached over ssh alone."""
+
+import contextlib
+import json
+import socket
+import subprocess
+from pathlib import Path
+
+from harness import run, wait_until
+
+CACHE = Path("/var/cache/xsync/guest")
+PORT = 2222  # in the tests' own network namespace
+PATIENCE_S = 600
+
+
+class Machine:
+    def __init__(self, directory):
+        assert (CACHE / "debian").exists(), "the machine's disk is missing: run tests/system/make_image.sh"
+        self.directory = directory
+        run(["cp", "--sparse=always", CACHE / "debian/disk", directory])
+
+    @contextlib.contextmanager
+    def booted(self):
+        """Leaving this cuts the power, unless the machine has been shut down."""
+        # The kernel has NVMe built in, so it needs no initramfs. Unlike virtiofs, NVMe also lets it suspend.
+        words = f"""
+            qemu-system-x86_64 -accel tcg -cpu max,la57=off,erms=off -m 1536 -nodefaults -display none -no-reboot
+            -drive file=disk,format=raw,if=none,id=disk -device nvme,drive=disk,serial=disk
+            -netdev user,id=net,restrict=on,hostfwd=tcp:127.0.0.1:{PORT}-:22 -device virtio-net-pci,netdev=net,romfile=
+            -serial file:console -qmp unix:monitor,server=on,wait=off -kernel {CACHE}/6.12/vmlinuz
+        """.split()
+        options = "root=/dev/nvme0n1 rootwait console=ttyS0 quiet panic=-1"
+        options += " mitigations=off init_on_alloc=0 cryptomgr.notests"  # for the emulator's sake
+        self._qemu = subprocess.Popen([*words, "-append", options], cwd=self.directory, stdin=subprocess.DEVNULL)
+        try:
+            self._await_logins()
+            yield
+        finally:
+            self.cut_power()
+            print((self.directory / "console").read_text(errors="replace"))
+
+    def cut_power(self):
+        self._qemu.kill()
+        self._qemu.wait()
+
+    def shut_down(self):
+        self.ssh("root", "systemctl poweroff", check=False)
+        assert self._qemu.wait(PATIENCE_S) == 0
+        assert "needs_recovery" not in run(["dumpe2fs", "-h", self.directory / "disk"]).stdout
+
+    def suspend_and_wake(self):
+        self.root("systemd-run --quiet --on-active=2 --timer-property=AccuracySec=1 systemctl suspend")
+        wait_until(lambda: self._order("query-status")["status"] == "suspended", "the suspend", timeout=120)
+        self._order("system_wakeup")
+        self._await_logins()
+
+    def ssh_command(self, user, script):
+        options = ["StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null", "BatchMode=yes", "LogLevel=error"]
+        client = ["ssh", "-F", "none", "-i", str(CACHE / "debian/key"), "-p", str(PORT), *(f"-o{o}" for o in options)]
+        return [*client, f"{user}@127.0.0.1", f"set -e; {script}"]
+
+    def ssh(self, user, script, timeout=PATIENCE_S, **run_arguments):
+        return run(self.ssh_command(user, script), timeout=timeout, **run_arguments)
+
+    def root(self, script):
+        print(script, flush=True)
+        return self.ssh("root", script).stdout
+
+    def _await_logins(self):
+        def are_allowed():
+            assert self._qemu.poll() is None, "QEMU has ended"
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                return self.ssh("root", "test ! -e /run/nologin", check=False, timeout=20).returncode == 0
+
+        wait_until(are_allowed, "the machine to allow logins", timeout=PATIENCE_S)
+
+    def _order(self, order):
+        with socket.socket(socket.AF_UNIX) as monitor:
+            monitor.connect(str(self.directory / "monitor"))
+            replies = (reply for reply in map(json.loads, monitor.makefile()) if "return" in reply or "error" in reply)
+            for command in "qmp_capabilities", order:
+                monitor.sendall(json.dumps({"execute": command}).encode())
+                reply = next(replies)
+        assert "return" in reply, reply
+        return reply["return"]
