@@ -4,7 +4,7 @@ pkg_check_modules(mnl REQUIRED IMPORTED_TARGET libmnl)
 
 file(GLOB program_headers CONFIGURE_DEPENDS program/*.h)
 set(program_flags -target bpf -mcpu=v3 -std=gnu11 -O2 -g -Wall $<$<BOOL:${XSYNC_WERROR}>:-Werror>
-  -I${PROJECT_SOURCE_DIR} -I/usr/include/${CMAKE_LIBRARY_ARCHITECTURE})
+  -I${PROJECT_SOURCE_DIR} -I${CMAKE_SYSROOT}/usr/include/${CMAKE_LIBRARY_ARCHITECTURE})
 foreach(name gate compat restarts)
   set(source ${CMAKE_CURRENT_SOURCE_DIR}/program/${name}.bpf.c)
   add_custom_command(OUTPUT ${name}.skel.h

@@ -8,6 +8,7 @@
 #include <memory>
 #include <system_error>
 
+#include "bpf/call_table.h"
 #include "bpf/tracker.h"
 #include "fsd/base/helper_program.h"
 #include "fsd/base/parse.h"
@@ -57,6 +58,7 @@ Finding check_tracker(std::string& mechanism) {
   } catch (const Failure& failure) {
     obstacle = failure.what();
   }
+  if (obstacle && tracker::call_table().empty()) return {"tracker", false, *obstacle, "use an x86-64 machine"};
   if (obstacle) {
     return {"tracker", false, *obstacle,
             ::geteuid() != 0 ? "mount as root; `sudo xsync doctor` says whether this kernel can then track"
