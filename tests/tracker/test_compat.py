@@ -18,6 +18,7 @@ from tracker.syscalls import rename_self
 
 pytestmark = pytest.mark.parametrize("mechanism", ["compat"], indirect=True)
 PAM_IGNORE = 25
+AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 
 
 def wardens():
@@ -137,8 +138,7 @@ def test_nested_run_shares_the_warden(stage):
 def test_setuid_program_keeps_its_privilege(stage):
     program = stage.mount.path.with_name("id-as-root")
     run(["install", "-m", "4755", "/usr/bin/id", program])
-    as_nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
-    assert xsync("run", *as_nobody, program, "-u").stdout == "0\n"
+    assert xsync("run", *AS_NOBODY, program, "-u").stdout == "0\n"
 
 
 def test_sandbox_with_a_filter_of_its_own_works(stage):
@@ -165,6 +165,26 @@ def test_user_without_root_is_told_the_way_in(stage):
         ["setpriv", "--reuid=65534", "/proc/self/fd/0", "run", "true"], stdin=os.open(BIN / "xsync", os.O_RDONLY)
     )
     assert "pam_xsync" in result.stderr
+
+
+def test_process_that_outlives_xsync_run_is_still_tracked(stage):
+    cue, news, before = stage.line(), stage.line(), stage.commits()
+    script = f"(read -n 1 <&{cue.reader}; {LOOP}; printf x >&{news.writer}) >/dev/null 2>&1 &"
+    stage.mount.run(["xsync", "run", "bash", "-c", script], pass_fds=[cue.reader, news.writer])
+    cue.say()
+    news.hear()
+    assert stage.commits() - before <= 5
+    assert stage.mount.sh("cat loop") == "100\n"
+
+
+@pytest.mark.full
+def test_browser_keeps_its_sandbox(stage):
+    """Chromium does not start without one, and makes it of namespaces and seccomp filters."""
+    home = stage.mount.path / unique_name()
+    stage.mount.sh(f"install -d -o 65534 {home}; echo '<script>document.write(6 * 7)</script>' > {home}/page.html")
+    browser = ["chromium", "--headless", "--disable-gpu", "--disable-background-networking", "--dump-dom"]
+    shown = xsync("run", *AS_NOBODY, "env", f"HOME={home}", *browser, (home / "page.html").as_uri(), timeout=100)
+    assert "42" in shown.stdout
 
 
 def test_tree_outlives_the_mount_and_its_warden_goes_with_it(stage):

@@ -133,6 +133,18 @@ def test_parent_sees_no_stop(stage):
 
 
 @controlled
+def test_job_control_neither_releases_nor_repeats_a_held_write(stage):
+    news, pids = hold_writers(stage, 1)
+    for pid in pids:
+        for order in (signal.SIGTSTP, signal.SIGCONT, signal.SIGSTOP, signal.SIGCONT):
+            os.kill(pid, order)
+    promised(not news.has_news(0.1))
+    stage.disk.resume()
+    news.hear()
+    assert not news.has_news(0.1)
+
+
+@controlled
 def test_other_threads_go_on(stage):
     ready, cue, news = stage.line(), stage.line(), stage.line()
 
