@@ -80,12 +80,11 @@ INLINE void look_up(struct thread* thread, const struct call* call) {
   const int directory_fd = directory_argument(call, call->row.a);
   const __u64 path = argument(call, call->row.b);
   char first = 0;
-  thread->inspects = directory_fd != AT_FDCWD && (!path || (read_user(&first, 1, path) && first == 0));
-  if (thread->inspects) {
-    describe(&thread->object, directory_fd);
-  } else {
-    thread->ticket |= TICKET_CHANGE;
-  }
+  const bool is_known = directory_fd == AT_FDCWD || !path || read_user(&first, 1, path);
+  thread->inspects = directory_fd != AT_FDCWD && is_known && first == 0;
+  thread->may_inspect = COMPAT && !is_known;
+  if (thread->inspects || thread->may_inspect) describe(&thread->object, directory_fd);
+  if (!thread->inspects) thread->ticket |= TICKET_CHANGE;
 }
 
 // A reader that cannot keep a dependency leaves the channel outside, and may be reading into memory that it shares.

@@ -219,6 +219,12 @@ VERIFIED_APART int learn(struct space* space, const struct thread* thread, const
   return 0;
 }
 
+// By the end of a call the kernel has paged its path in.
+INLINE bool path_is_empty(const struct call* call) {
+  char first = 0;
+  return read_user(&first, 1, argument(call, call->row.b)) && first == 0;
+}
+
 // Ends a call. Returns the caller's space, if it is a member by now.
 INLINE struct space* end_call(const struct call* call, __s64 result) {
   struct space* space = space_of(current_task());
@@ -232,6 +238,7 @@ INLINE struct space* end_call(const struct call* call, __s64 result) {
   }
   struct thread* thread = current_thread(false);
   if (thread && !thread->in_call) thread = 0;
+  if (COMPAT && thread && thread->may_inspect) thread->inspects = path_is_empty(call);
   learn(space, thread, call, result);
   if (thread) {
     if (thread->view) prove_view(thread, call, result);

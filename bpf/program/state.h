@@ -37,7 +37,8 @@ struct thread {
   __u8 ticket;
   __u8 made_request;
   __u8 view_is_scratch;
-  __u8 inspects;  // a path call that turned out to be about a descriptor
+  __u8 inspects;     // a path call that turned out to be about a descriptor
+  __u8 may_inspect;  // compat: the same if its path is empty, which was not paged in at the entry
 };
 
 // Members, by the address of their mm_struct, or of their task_struct if SPACE_BORROWED.

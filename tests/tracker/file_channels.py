@@ -8,7 +8,7 @@ import os
 import struct
 
 from tracker.channel import Channel, new_file, spin_until, unique_name
-from tracker.syscalls import Aio, Ring, address_of, call
+from tracker.syscalls import AT_EMPTY_PATH, Aio, Ring, address_of, call
 
 FILE, MEMORY = "file on the mount", "shared memory"
 
@@ -42,6 +42,15 @@ class FileAttributes(FileData):
 
     def look(self):
         return number(int(os.fstat(self.file).st_mtime) - 1)
+
+
+class AttributesByPathNotInMemory(FileAttributes):
+    """Compat mode learns only at the call's end that it was an fstat."""
+
+    def look(self):
+        path, status = mmap.mmap(-1, 4096, flags=mmap.MAP_PRIVATE), ctypes.create_string_buffer(256)
+        call("newfstatat", self.file, address_of(path), status, AT_EMPTY_PATH)
+        return number(struct.unpack_from("q", status, 88)[0] - 1)  # st_mtime
 
 
 class ExtendedAttributes(FileData):

@@ -10,12 +10,13 @@ _libc.syscall.restype = ctypes.c_long
 
 _NUMBERS = {
     "write": 1, "close": 3, "shmget": 29, "shmat": 30, "semget": 64, "semop": 65, "msgget": 68, "msgsnd": 69,
-    "msgrcv": 70, "rt_sigsuspend": 130, "reboot": 169,
+    "msgrcv": 70, "rt_sigsuspend": 130, "reboot": 169, "newfstatat": 262,
     "prctl": 157, "mount": 165, "umount2": 166, "futex": 202, "io_setup": 206, "io_getevents": 208, "io_submit": 209,
     "mq_open": 240, "mq_unlink": 241, "mq_timedsend": 242, "mq_timedreceive": 243, "inotify_init": 253,
     "inotify_add_watch": 254, "unshare": 272, "tee": 276, "vmsplice": 278, "signalfd": 282, "io_uring_setup": 425,
     "io_uring_enter": 426,
 }  # fmt: skip
+AT_EMPTY_PATH = 0x1000
 CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWNET = 0x20000, 0x20000000, 0x40000000
 
 

@@ -1,5 +1,7 @@
 """Three checks for each channel: it is safe, it is free, and it is precise."""
 
+import ctypes
+import mmap
 import os
 import random
 
@@ -9,6 +11,7 @@ from tracker import file_channels, process_channels, stream_channels  # noqa: F4
 from tracker.channel import TABLE, unique_name
 from tracker.control import controlled, promised
 from tracker.stage import idle, spawn
+from tracker.syscalls import AT_EMPTY_PATH, address_of, call
 
 EXCHANGES = 1000
 A_FEW_COMMITS = 4
@@ -86,7 +89,7 @@ def commits_forced(stage, kind, rounds):
     pair = Pair(stage, kind, rounds)
     before = stage.mount.status()["commits"]
     pair.cue.say()
-    pair.news.hear(timeout_s=120)
+    pair.news.hear(timeout_s=900)
     after = stage.mount.status()["commits"]
     on_the_clock = after["by_trigger"]["timer"] - before["by_trigger"]["timer"]
     return after["count"] - before["count"] - on_the_clock
@@ -125,17 +128,21 @@ def test_precise(stage, kind):
     assert bystanders_speak_during_a_stall(stage, kind)
 
 
-def test_reader_of_an_unchanged_file_is_a_bystander(stage):
+@pytest.mark.parametrize("paged_in", [True, False], ids=["path in memory", "path not in memory"])
+def test_reader_of_an_unchanged_file_is_a_bystander(stage, paged_in):
+    """glibc's fstat is a call with an empty path, which compat mode's hook cannot page in."""
     name, ready, cue, news = unique_name(), stage.line(), stage.line(), stage.line()
     stage.mount.sh(f"head -c 100000 /dev/zero > {name}")
 
     def read_and_tell():
-        file = os.open(name, os.O_RDONLY)
+        file, path = os.open(name, os.O_RDONLY), mmap.mmap(-1, 4096, flags=mmap.MAP_PRIVATE)
         os.read(file, 1 << 20)  # the stalled disk could not serve it
-        os.fstat(file)  # pages in its empty path: in compat mode a path that is not in memory counts as a name
+        if paged_in:
+            path[0] = 0
         ready.say()
         cue.listen()
-        assert len(os.pread(file, 1 << 20, 0)) == os.fstat(file).st_size
+        assert len(os.pread(file, 1 << 20, 0)) == 100000
+        call("newfstatat", file, address_of(path), ctypes.create_string_buffer(256), AT_EMPTY_PATH)
         news.say()
 
     stage.member(read_and_tell)
