@@ -6,7 +6,7 @@ import socket
 import subprocess
 from pathlib import Path
 
-from harness import run, wait_until
+from harness import BIN, run, wait_until
 
 CACHE = Path("/var/cache/xsync/guest")
 PORT = 2222  # in the tests' own network namespace
@@ -38,6 +38,11 @@ class Machine:
         finally:
             self.cut_power()
             print((self.directory / "console").read_text(errors="replace"))
+
+    def install_xsync(self):
+        run(["cpack", "-B", self.directory], cwd=BIN.parent, timeout=300)
+        package = next(self.directory.glob("*.deb")).read_bytes()
+        self.ssh("root", "cat >xsync.deb; dpkg -i xsync.deb", input=package, text=False)
 
     def cut_power(self):
         self._qemu.kill()

@@ -1,6 +1,6 @@
 #!/bin/bash
-# Makes the disk of test_guest.py's machine, once: a plain Debian 12 with systemd, OpenSSH and the user alice, but
-# without xsync. The tests themselves have no network.
+# Makes the disk of test_guest.py's machine, once: a plain Debian 12 with systemd, OpenSSH, MariaDB and the user
+# alice, but without xsync. The tests themselves have no network.
 set -euo pipefail
 here=$(dirname "$(readlink -f "$0")")
 readonly cache=/var/cache/xsync/guest
@@ -12,7 +12,7 @@ rm -rf --one-file-system "$draft"
 mkdir -m 700 "$draft"
 cd "$draft"
 
-system=systemd-sysv,udev,dbus,libpam-systemd,openssh-server,kmod,procps,e2fsprogs,man-db
+system=systemd-sysv,udev,dbus,libpam-systemd,openssh-server,kmod,procps,e2fsprogs,man-db,mariadb-server
 # dpkg checks this list against the package's.
 needed=fuse3,libarchive13,libbpf1,libfmt9,libjsoncpp25,libmnl0,libsqlite3-0,libxxhash0
 # shellcheck disable=SC2016 # apt's own variables
@@ -33,6 +33,7 @@ echo guest >root/etc/hostname
 printf '[Match]\nType=ether\n[Network]\nAddress=10.0.2.15/24\n' >root/etc/systemd/network/card.network
 systemctl_in_image() { chroot root systemctl --quiet "$@"; }
 systemctl_in_image enable systemd-networkd
+systemctl_in_image disable mariadb
 # These would only take an emulated processor's time.
 systemctl_in_image mask getty.target timers.target e2scrub_reap.service systemd-networkd-wait-online.service
 

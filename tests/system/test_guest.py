@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from harness import BIN, run, wait_until
+from harness import wait_until
 from system.machine import Machine
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(3600)]
@@ -14,13 +14,6 @@ pytestmark = [pytest.mark.full, pytest.mark.timeout(3600)]
 
 def status_of(machine, directory):
     return json.loads(machine.root(f"xsync status {directory} --json"))
-
-
-def install(machine):
-    run(["cpack", "-B", machine.directory], cwd=BIN.parent, timeout=300)
-    package = next(machine.directory.glob("*.deb")).read_bytes()
-    machine.ssh("root", "cat >xsync.deb; dpkg -i xsync.deb", input=package, text=False)
-    assert "xsync home" in machine.root("man -P cat xsync")
 
 
 def move_the_home(machine):
@@ -118,7 +111,8 @@ def move_back_and_remove(machine):
 def test_a_home_under_systemd(tmp_path):
     machine = Machine(tmp_path)
     with machine.booted():
-        install(machine)
+        machine.install_xsync()
+        assert "xsync home" in machine.root("man -P cat xsync")
         move_the_home(machine)
         speed_up_logins(machine)
         run_a_mount_as_a_service(machine)
