@@ -51,11 +51,24 @@ def test_postmark_flushes_seldom(tmp_path):
     assert status["flushes"] < 200
 
 
+# What each boot runs of the tests in compat mode: their files, and an expression for pytest's -k.
+PARTS = {
+    "safe": ("channels", "test_safe or random_graph_loses"),
+    "free": ("channels", "test_free or not_followed"),
+    "precise": ("channels", "test_precise or bystander"),
+    "controls": ("channels", "cut_channel"),
+    "stalls": ("outputs paths waiting compat", "not control"),
+}
+
+
 @pytest.mark.full
-@pytest.mark.timeout(14000)
+@pytest.mark.timeout(3600)
 @KERNELS
-def test_channel_suite(kernel):
-    files = " ".join(f"tests/tracker/test_{name}.py" for name in ("channels", "outputs", "paths", "waiting", "compat"))
-    suite = f"{sys.executable} -m pytest -q --timeout=1200 {files} -k 'compat and not control' --full"
-    script = f"modprobe loop; cd {ROOT}; XSYNC_ISOLATED=1 {suite}"
-    assert " passed" in in_guest(kernel, script, 13900).splitlines()[-1]
+@pytest.mark.parametrize("part", PARTS)
+def test_channel_suite(kernel, part):
+    names, chosen = PARTS[part]
+    files = " ".join(f"tests/tracker/test_{name}.py" for name in names.split())
+    suite = f"{sys.executable} -m pytest -q --full --color=no --timeout=1000 --durations=5 {files}"
+    output = in_guest(kernel, f"cd {ROOT}; XSYNC_ISOLATED=1 {suite} -k 'compat and ({chosen})'", 3500)
+    print(output)
+    assert " passed" in output.splitlines()[-1]
