@@ -1,7 +1,8 @@
 """usage: sudo tools/isolate.sh -t 900 python3 bench/scale.py STORE
 
 Mounts the store that bench-scale made, beside one of 10,000 files. Reports the time to mount it, the median cost of
-calls on files that the kernel has not cached, taken turn about, and the daemon's peak memory after listing every file.
+calls on files that the kernel has not cached, taken turn about, and the daemon's peak memory after listing every file
+and overwriting 1 GiB of the large one.
 """
 
 import json
@@ -77,6 +78,9 @@ def main(store: Path, work: Path) -> None:
     began = time.perf_counter()
     subprocess.run(["find", tops[MANY], "-size", "+1G"], check=True)
     print(f"stat of every file: {time.perf_counter() - began:.0f} s", flush=True)
+    with open(tops[MANY] / "large", "r+b", buffering=0) as large:
+        for mebibyte in random.Random(1).choices(range(large.seek(0, os.SEEK_END) >> 20), k=1024):
+            os.pwrite(large.fileno(), b"y" * (1 << 20), mebibyte << 20)
     daemon = json.loads(xsync("status", tops[MANY], "--json"))["processes"]["daemon"]
     print(*(line for line in Path(f"/proc/{daemon}/status").read_text().splitlines() if line.startswith("VmHWM")))
     for top in tops.values():

@@ -1,4 +1,4 @@
-"""What xsync lacks fails as docs/compatibility.md says, and its limits are where that page puts them."""
+"""What xsync lacks fails as docs/compatibility.md says, and its limits are where docs/data.md puts them."""
 
 import errno
 import fcntl

@@ -1,6 +1,8 @@
 """xsync home."""
 
+import contextlib
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -83,6 +85,20 @@ def test_it_explains_and_asks_first(home):
     assert xsync("home", "no-such-user", check=False).returncode == 2
     assert_untouched(home, before)
     assert list(home.parent.iterdir()) == [home]
+
+
+def test_on_a_terminal_it_takes_a_yes_and_shows_its_progress(home):
+    keyboard, terminal = os.openpty()
+    os.write(keyboard, b"y\n")
+    mover = subprocess.Popen(xsync_command("home", "xsync-alice"), stdin=terminal, stdout=terminal, stderr=terminal)
+    os.close(terminal)
+    screen = b""
+    with open(keyboard, "rb", buffering=0) as output, contextlib.suppress(OSError):  # EIO is a terminal's end
+        while piece := output.read(4096):
+            screen += piece
+    assert mover.wait() == 0
+    assert re.search(rb"Go ahead.*Copying.*\] +\d+%  \d+ file.*Verifying.*\] +\d+%.*is on xsync", screen, re.DOTALL)
+    assert home in mount_points()
 
 
 def test_it_refuses_while_the_user_has_a_process(home):
