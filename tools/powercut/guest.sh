@@ -25,18 +25,34 @@ die() {
   exit "$1"
 }
 
+package_of() { apt-cache "${apt[@]}" depends "$1" 2>/dev/null | sed -n 's/^ *Depends: //p' || true; }
+
+# Debian 12 has 6.12 only in its security suite, which a bare debootstrap does not list. This looks for that beside
+# the machine's mirror, and keeps apt's lists in DIRECTORY, so that the machine's own settings stay as they are.
+use_security_suite() {
+  local mirror
+  # shellcheck disable=SC2016 # apt's own variable
+  mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
+  mkdir -p "$1/lists/partial"
+  echo "deb ${mirror%/}-security bookworm-security main" >"$1/sources.list"
+  apt+=(-o "Dir::Etc::SourceList=$1/sources.list" -o Dir::Etc::SourceParts=- -o "Dir::State::Lists=$1/lists"
+    -o "Dir::Cache=$1")
+  [[ -z $mirror ]] || apt-get -qq "${apt[@]}" update || true
+}
+
 fetch_kernel() {
-  local meta package download=$cache/download
+  local meta package download=$cache/download apt=(-o APT::Sandbox::User=root)
   case $version in
     6.1) meta=linux-image-cloud-amd64 ;;
     6.12) meta=linux-image-6.12-cloud-amd64 ;;
     *) die 2 "there is no kernel '$version': say 6.1 or 6.12" ;;
   esac
   [[ ! -d $kernel ]] || return 0
-  package=$(apt-cache depends "$meta" 2>/dev/null | sed -n 's/^ *Depends: //p') || true
-  [[ -n $package ]] || die 4 "apt does not know $meta: run apt-get update"
   rm -rf "$download" && mkdir "$download"
-  (cd "$download" && apt-get -qq -o APT::Sandbox::User=root download "$package") || die 4 "cannot download $package"
+  [[ -n $(package_of "$meta") ]] || use_security_suite "$download"
+  package=$(package_of "$meta")
+  [[ -n $package ]] || die 4 "apt does not know $meta: add bookworm-security to its sources, and run apt-get update"
+  (cd "$download" && apt-get -qq "${apt[@]}" download "$package") || die 4 "cannot download $package"
   dpkg -x "$download"/*.deb "$download/tree"
   mv "$download"/tree/boot/vmlinuz-* "$download/tree/vmlinuz"
   find "$download/tree" -name '*.ko.xz' -exec xz -d {} +
