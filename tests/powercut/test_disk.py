@@ -20,7 +20,7 @@ class Raw:
 
     def __init__(self, device):
         self.fd = os.open(device, os.O_RDWR | os.O_DIRECT)
-        self.buffer = mmap.mmap(-1, PAGE)
+        self.buffer = mmap.mmap(-1, PAGE, flags=mmap.MAP_PRIVATE)
 
     def write(self, page, letter):
         self.buffer[:] = letter * PAGE

@@ -1,5 +1,6 @@
 """One emulated disk and one store for all of the tracker's tests."""
 
+import gc
 import inspect
 import itertools
 import tempfile
@@ -15,6 +16,7 @@ from tracker.stage import Stage
 
 @pytest.fixture(scope="package")
 def disk_and_mount():
+    gc.collect()  # a shared mapping that an earlier test left would expose every member that we fork
     home = Path(tempfile.mkdtemp(prefix="tracker"))
     home.chmod(0o755)
     # A flush takes long enough for a power cut to overtake it.

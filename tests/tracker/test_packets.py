@@ -46,7 +46,9 @@ def act_during_a_stall(stage, prepare, act):
     stage.disk.stall(30)
     cue.say()
     wait_until(lambda: Path(f"/proc/{pid}/comm").read_text() == "returned\n" or stage.held(), "the call to return")
-    return not stage.held()
+    held = stage.held()
+    print("held:", held)
+    return not held
 
 
 @contextlib.contextmanager
