@@ -50,6 +50,10 @@ class RealFile final : public File {
     return done;
   }
 
+  void forget(uint64_t offset, uint64_t length_bytes) override {
+    ::posix_fadvise(fd_.get(), static_cast<off_t>(offset), static_cast<off_t>(length_bytes), POSIX_FADV_DONTNEED);
+  }
+
   Status write(uint64_t offset, std::string_view bytes) override {
     XSYNC_TRY(set_direct(false));
     XSYNC_TRY(write_at(fd_.get(), offset, bytes));

@@ -17,6 +17,15 @@ BlockState state_of_sum(uint32_t sum) {
   return sum == kHoleMark ? BlockState::kHole : sum == kReservedMark ? BlockState::kReserved : BlockState::kData;
 }
 
+// The kernel caches what the mount serves, so a second copy only takes memory. It goes a whole stretch at a time,
+// because the kernel keeps a large folio that a range covers in part.
+void forget_behind(File& file, uint64_t offset, uint64_t length_bytes) {
+  constexpr uint64_t kStretchBytes = 2 << 20;
+  const uint64_t start = offset / kStretchBytes * kStretchBytes;
+  const uint64_t end = (offset + length_bytes) / kStretchBytes * kStretchBytes;
+  if (end > start && length_bytes > kBlockBytes) file.forget(start, end - start);
+}
+
 }  // namespace
 
 ChunkSums unpack_sums(std::string_view packed) {
@@ -167,6 +176,7 @@ Status StoreReader::read_blocks(Ino ino, uint64_t block, std::span<char> buffer)
   }
   const Result<size_t> got = file->second->read(block * kBlockBytes, buffer);
   if (!got || *got != buffer.size()) return Errno{EIO};
+  forget_behind(*file->second, block * kBlockBytes, buffer.size());
   for (size_t done = 0; done < buffer.size(); done += kBlockBytes, ++block) {
     XSYNC_CHECK(block / kChunkBlocks == found_chunk_);
     if (block_sum(&buffer[done], ino, block) != sums_[block % kChunkBlocks]) return Errno{EIO};
