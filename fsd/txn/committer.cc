@@ -17,6 +17,9 @@ namespace {
 constexpr uint64_t kBulkWriteNs = 8'000'000;
 constexpr uint64_t kMinLimitBytes = 1 << 20;
 constexpr uint64_t kMaxLimitBytes = 16 << 20;
+// While nobody has waited for a commit this long, the limit is this many times higher, which spares flushes.
+constexpr std::chrono::seconds kUnwatchedAfter{5};
+constexpr uint64_t kUnwatchedFactor = 4;
 constexpr std::chrono::seconds kCommitRetryPause{1};
 
 }  // namespace
@@ -60,7 +63,7 @@ Txn Committer::append(const Operation& operation, Delta& delta) {
   const Txn txn = next(last_sealed_.txn);
   if (operation.visible && visible_ != txn) visible_ = txn;
   if (opens) opened_at_ = Clock::now();
-  const bool fills = options_.threaded && !congested_ && failure_ == 0 && image_.open_bytes() >= limit_bytes_;
+  const bool fills = options_.threaded && !congested_ && failure_ == 0 && image_.open_bytes() >= open_limit_bytes();
   if (fills) congested_ = true;
   lock.unlock();
   if (opens || fills) work_.notify_one();
@@ -70,7 +73,7 @@ Txn Committer::append(const Operation& operation, Delta& delta) {
 void Committer::throttle() {
   if (!congested_) return;
   Lock lock(mutex_);
-  progress_.wait(lock, [&] { return !congested_ || image_.open_bytes() < 2 * limit_bytes_; });
+  progress_.wait(lock, [&] { return !congested_ || image_.open_bytes() < 2 * open_limit_bytes(); });
 }
 
 CommitStats Committer::stats() const {
@@ -81,6 +84,7 @@ CommitStats Committer::stats() const {
 void Committer::request(Txn txn, Trigger trigger) {
   {
     const Lock lock(mutex_);
+    awaited_at_ = Clock::now();
     if (txn <= last_sealed_.txn || image_.open_bytes() == 0 || requested_) return;
     requested_ = trigger;
   }
@@ -190,6 +194,10 @@ void Committer::commit_oldest(Lock& lock) {
 
 void Committer::publish(Txn txn) {
   if (durable_.exchange(txn) != txn) options_.on_durable(txn);
+}
+
+uint64_t Committer::open_limit_bytes() const {
+  return opened_at_ - awaited_at_ < kUnwatchedAfter ? limit_bytes_ : kUnwatchedFactor * limit_bytes_;
 }
 
 void Committer::adapt_limit(uint64_t bytes, uint64_t elapsed_ns) {

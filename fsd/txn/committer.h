@@ -76,6 +76,7 @@ class Committer {
   void seal_open(Trigger trigger);
   void commit_oldest(Lock& lock);
   void publish(Txn txn);
+  uint64_t open_limit_bytes() const;
   void adapt_limit(uint64_t bytes, uint64_t elapsed_ns);
   void note_outcome(int error);
 
@@ -97,6 +98,7 @@ class Committer {
   std::deque<Trigger> sealed_;  // why each of the sealed transactions that are not yet durable was sealed
   std::optional<Trigger> requested_;
   Clock::time_point opened_at_;
+  Clock::time_point awaited_at_;  // when a commit was last asked for
   uint64_t limit_bytes_;
   uint64_t fastest_ns_ = UINT64_MAX;
   bool relief_owed_ = false;
