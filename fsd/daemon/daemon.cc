@@ -1,5 +1,6 @@
 #include "fsd/daemon/daemon.h"
 
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <optional>
@@ -11,12 +12,16 @@
 namespace xsync::daemon {
 namespace {
 
+constexpr int kNiceness = -10;
+
 // Its threads call one another until the process ends, so it is never destroyed.
 class Daemon {
  public:
   explicit Daemon(const Setup& setup) : setup_(setup), board_(setup.board) {}
 
   void run() {
+    // Every caller and every held output waits for these threads. Without the privilege they stay as they are.
+    ::setpriority(PRIO_PROCESS, 0, kNiceness);
     server_.emplace(tracking_, server_options());
     // Before the store is opened, because each commit from then on must be able to release those who wait for it.
     if (setup_.gate != nullptr) gate_.emplace(setup_.gate->device(), [this](Txn txn) { want_commit(txn); });

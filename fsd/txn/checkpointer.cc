@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <pthread.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 
@@ -142,6 +143,8 @@ uint64_t Checkpointer::inodes() {
 
 void Checkpointer::run() {
   ::pthread_setname_np(::pthread_self(), "xsync:checkpnt");
+  // Background work does not share the urgency of the thread that started it.
+  if (::getpriority(PRIO_PROCESS, 0) < 0) ::setpriority(PRIO_PROCESS, 0, 0);
   Tree::Lock lock = tree_.lock();
   while (!stopping_) {
     const bool idle = wait_for_work(lock);
