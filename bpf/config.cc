@@ -34,7 +34,8 @@ constexpr std::array<std::string_view, ROUTE_UNKNOWN + 1> kRouteNames = {
     "ipc object",   "change",
     "name",         "fork",
     "thread",       "signal",
-    "ambient",      "unknown call",
+    "ambient",      "habit",
+    "unknown call",
 };
 
 void add_exempt(tracker_config& config, std::string_view name) {

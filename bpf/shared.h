@@ -62,6 +62,7 @@ enum call_kind {
 
 enum { NO_ARGUMENT = 7, CALL_ROWS = 512 };
 enum ipc_family { IPC_MESSAGES = 1, IPC_SEMAPHORES, IPC_MEMORY };
+enum { ALTER_SYNCS = 1 };  // in column d of fsync and fdatasync
 
 struct call_row {
   __u8 kind, a, b, c, d;
@@ -102,6 +103,7 @@ enum route {
   ROUTE_THREAD,
   ROUTE_SIGNAL,
   ROUTE_AMBIENT,
+  ROUTE_HABIT,  // the wait that stands in for a dependency
   ROUTE_UNKNOWN,
 };
 
@@ -191,8 +193,11 @@ struct tracker_state {
   __u64 holds;
   __u64 hold_total_ns;
   __u64 hold_max_ns;
-  __u64 enrolling;  // compat: the id of a thread that is about to become a member, above its space_flags
-  __u64 unused_to_cache_line[7];
+  __u64 enrolling;       // compat: the id of a thread that is about to become a member, above its space_flags
+  __u64 request_thread;  // the address of the daemon's, while it lives
+  __u64 unused_to_cache_line[6];
+  __u64 requests_sent;  // for the daemon to watch while it polls
+  __u64 unused_to_next_cache_line[7];
   __u64 early_answers;
   __u64 late_answers;
   struct packet_state packets;
@@ -237,6 +242,7 @@ struct hold {
 
 // What the `introduce` program reports about its caller.
 struct introduction {
+  __u64 task;
   __u64 pid;
   __u64 pid_namespace;
   __u64 network_namespace;

@@ -48,6 +48,8 @@ class BpfTracker final : public Tracker {
     if (options.queue_packets) packets_.emplace(std::make_unique<PacketQueue>(programs_));
   }
 
+  void note_request_thread() override { live(state_.request_thread) = programs_.introduce_caller().task; }
+
   // No stamp is ever above the newest transaction.
   void note_change(Ino ino, Txn txn) override {
     XSYNC_CHECK(raw(txn) < kGateBytes);
@@ -85,6 +87,9 @@ class BpfTracker final : public Tracker {
 
   bool holds_every_reader() const override { return !is_compat(); }
   bool follows_syncs() const override { return !is_compat(); }
+  std::optional<uint64_t> request_bell() const override {
+    return is_compat() ? std::nullopt : std::optional(live(state_.requests_sent).load(std::memory_order_relaxed));
+  }
   Mechanism mechanism() const override { return programs_.mechanism(); }
 
   void become_keeper(const void* address, dev_t gate_device) override {

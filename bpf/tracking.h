@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <optional>
 
 #include "fsd/base/types.h"
 
@@ -31,6 +32,9 @@ class Tracking {
  public:
   virtual ~Tracking() = default;
 
+  // Call first. The tracker may then leave this thread's own system calls alone.
+  virtual void note_request_thread() {}
+
   // Call for each inode that an operation changed, before release_point() for that operation.
   virtual void note_change(Ino ino, Txn txn) = 0;
 
@@ -51,6 +55,9 @@ class Tracking {
   // True if the tracker itself gives the newest transaction to a caller of fsync or its kin on the mount. The adapter
   // then tells the kernel to stop sending those requests. It never changes.
   virtual bool follows_syncs() const { return false; }
+
+  // A number that changes when the kernel is about to queue a request, if the tracker can tell. It is only a hint.
+  virtual std::optional<uint64_t> request_bell() const { return std::nullopt; }
 };
 
 // No tracker: a change, and any answer that shows one, leaves once it is durable, as on a synchronous mount.

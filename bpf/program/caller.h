@@ -9,6 +9,12 @@
 INLINE __u32 thread_id(struct task_struct* task) { return number_in(state.pid_namespace, (__u64)task); }
 INLINE __u32 process_id(struct task_struct* task) { return thread_id(READ(task, group_leader)); }
 
+INLINE __u64 pid_namespace_of(struct task_struct* task) {
+  struct pid* pid = READ(task, thread_pid);
+  struct upid* numbers = pid->numbers;
+  return (__u64)READ(ELEMENT(numbers, READ(pid, level)), ns);
+}
+
 #if COMPAT
 
 // By the address of their task_struct.
@@ -106,9 +112,7 @@ INLINE struct task_struct* task_with_id(__u32 id) {
 
 // The task that the caller knows by this number, if the tracker can tell.
 INLINE struct task_struct* task_known_as(__u32 id) {
-  struct pid* pid = READ(current_task(), thread_pid);
-  struct upid* numbers = pid->numbers;
-  return (__u64)READ(ELEMENT(numbers, READ(pid, level)), ns) == state.pid_namespace ? task_with_id(id) : 0;
+  return pid_namespace_of(current_task()) == state.pid_namespace ? task_with_id(id) : 0;
 }
 
 #else

@@ -52,6 +52,7 @@ int program_begins(__u64* context) {
 SEC("tp_btf/sched_process_exit")
 int thread_ends(void* context) {
   const __u64 task = (__u64)current_task();
+  if (task == SEEN(state.request_thread)) state.request_thread = 0;
   remove_space(task);
   struct thread* thread = current_thread(false);
   if (!thread) return 0;
@@ -87,10 +88,9 @@ int packet_leaves(struct __sk_buff* packet) { return packet_must_queue(packet); 
 // Run by hand, to learn what user space cannot see of itself.
 SEC("syscall")
 int introduce(struct introduction* caller) {
-  struct pid* pid = READ(current_task(), thread_pid);
-  struct upid* numbers = pid->numbers;
+  caller->task = (__u64)current_task();
   caller->pid = READ(current_task(), tgid);
-  caller->pid_namespace = (__u64)READ(ELEMENT(numbers, READ(pid, level)), ns);
+  caller->pid_namespace = pid_namespace_of(current_task());
   caller->network_namespace = (__u64)READ(READ(current_task(), nsproxy), net_ns);
   return 0;
 }

@@ -51,9 +51,12 @@ VERIFIED_APART int enrol_if_awaited(void) {
 SEC("tp_btf/sys_enter")
 int call_enters(__u64* context) {
   struct call call = {};
-  if (!decode_call(&call, (struct pt_regs*)context[0], context[1], OUTSIDER_ENTRIES)) return 0;
-  if (SEEN(state.enrolling)) enrol_if_awaited();
-  struct space* space = space_of(current_task());
+  struct space* space = 0;
+  if (!decode_call(&call, &space, (struct pt_regs*)context[0], context[1], OUTSIDER_ENTRIES)) return 0;
+  if (SEEN(state.enrolling)) {
+    enrol_if_awaited();
+    space = space_of(current_task());
+  }
   if (!space) return shield(&call);
   struct thread* thread = current_thread(true);
   if (!thread) return 0;
@@ -71,14 +74,15 @@ SEC("tp_btf/sys_exit")
 int call_returns(__u64* context) {
   struct pt_regs* registers = (struct pt_regs*)context[0];
   struct call call = {};
-  if (!decode_call(&call, registers, registers->orig_ax, OUTSIDER_EXITS)) return 0;
+  struct space* space = 0;
+  if (!decode_call(&call, &space, registers, registers->orig_ax, OUTSIDER_EXITS)) return 0;
   struct thread* thread = current_thread(false);
   if (thread) {
     thread->made_request = owns_ticket(thread) && SEEN(ticket_of(thread)->was_used);
     void_ticket(thread);
     thread->is_judged = false;
   }
-  struct space* space = end_call(&call, (__s64)context[1]);
+  space = end_call(space, &call, (__s64)context[1]);
   if (thread) end_busy(thread);
   if (space && becomes_exempt(space, &call)) {
     raise_stamp(&space->dependency, newest());

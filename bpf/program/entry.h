@@ -301,7 +301,8 @@ INLINE void judge_loud(struct verdict* verdict, struct space* space, struct thre
 
 INLINE void begin_call(struct space* space, struct thread* thread) {
   end_busy(thread);
-  *thread = (struct thread){.id = thread->id, .in_call = true, .ticket = TICKET_READ | TICKET_LEAVE};
+  *thread =
+      (struct thread){.id = thread->id, .in_call = true, .ticket = TICKET_READ | TICKET_LEAVE, .habit = thread->habit};
   refresh_mappings(space);
 }
 

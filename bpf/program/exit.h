@@ -8,14 +8,14 @@
 #include "bpf/program/paths.h"
 
 // Joins the current process if the object has told it something. One that cannot join leaves the channel outside.
-// A private /tmp recruits nobody: it may belong to the members of another mount.
-VERIFIED_APART int outsider_receives(const struct object* object, truth consumes) {
+// A private /tmp recruits nobody: it may belong to the members of another mount. Returns whether it joined.
+VERIFIED_APART truth outsider_receives(const struct object* object, truth consumes) {
   GIVEN(object);
   const bool is_file = object->target == TARGET_MOUNT;
   const bool carries = object->target == TARGET_MEMORY || (is_channel(object) && consumes);
-  if ((is_file || (carries && !is_durable(stamp_of(object)))) && join()) return 0;
+  if ((is_file || (carries && !is_durable(stamp_of(object)))) && join()) return true;
   if (is_channel(object) && consumes) note_reader(object->in, false);
-  return 0;
+  return false;
 }
 
 // A descriptor that the call has returned. `is_new` if nobody else can have its object yet.
@@ -89,7 +89,8 @@ VERIFIED_APART int outsider_returns(const struct call* call, __s64 result) {
   if (kind == CALL_READ || kind == CALL_INSPECT || kind == CALL_SPLICE || kind == CALL_VMSPLICE || kind == CALL_LOCK ||
       kind == CALL_ALTER || call->ipc_family || (kind == CALL_LOOKUP && call->row.a != NO_ARGUMENT)) {
     describe_operand(&object, call);
-    outsider_receives(&object, (kind != CALL_INSPECT && kind != CALL_LOOKUP && kind != CALL_ALTER) || call->ipc_family);
+    const bool only_looks = kind == CALL_INSPECT || kind == CALL_LOOKUP || kind == CALL_ALTER;
+    outsider_receives(&object, !only_looks || call->ipc_family);
   } else if (kind == CALL_UNKNOWN) {
     describe(&object, argument(call, 0));
     outsider_receives(&object, true);
@@ -226,20 +227,19 @@ INLINE bool path_is_empty(const struct call* call) {
 }
 
 // Ends a call. Returns the caller's space, if it is a member by now.
-INLINE struct space* end_call(const struct call* call, __s64 result) {
-  struct space* space = space_of(current_task());
+INLINE struct space* end_call(struct space* space, const struct call* call, __s64 result) {
   if (!space && is_enrolled()) space = join();
   note_results(call, result, space && !is_exposed(current_task(), space));
   if (call->row.kind == CALL_MAP && result >= 0) note_mapping(call, space, result);
   if (!space) {
     outsider_returns(call, result);
-    space = space_of(current_task());
+    space = space_of(current_task());  // note_results() may have joined it too
     if (!space) return 0;
   }
   struct thread* thread = current_thread(false);
   if (thread && !thread->in_call) thread = 0;
   if (COMPAT && thread && thread->may_inspect) thread->inspects = path_is_empty(call);
-  learn(space, thread, call, result);
+  if (!thread || !thread->has_waited) learn(space, thread, call, result);
   if (thread) {
     if (thread->view) prove_view(thread, call, result);
     end_busy(thread);

@@ -3,36 +3,37 @@
 #include "bpf/program/gate.h"
 
 #include "bpf/program/common_hooks.h"
+#include "bpf/program/habits.h"
 
 // A splice sends what it receives before it returns, so its caller joins beforehand. sync and reboot are about every
-// file system that the caller can see, and the kernel does not tell the daemon of them.
-VERIFIED_APART int outsider_enters(const struct call* call) {
+// file system that the caller can see, and the kernel does not tell the daemon of them. Returns whether it joined.
+VERIFIED_APART truth outsider_enters(const struct call* call) {
   GIVEN(call);
   if (call->row.kind == CALL_SPLICE) {
     struct object source = {};
     describe_operand(&source, call);
-    outsider_receives(&source, true);
-  } else if (call->row.kind == CALL_BARRIER && call->row.b == NO_ARGUMENT && can_see_mount() && !is_exempt()) {
-    hold_until(newest(), call, TARGET_MOUNT);
+    return outsider_receives(&source, true);
   }
-  return 0;
+  if (call->row.kind == CALL_BARRIER && call->row.b == NO_ARGUMENT && can_see_mount() && !is_exempt())
+    hold_until(newest(), call, TARGET_MOUNT);
+  return false;
 }
 
 // The loader makes these two sleepable.
 SEC("tp_btf/sys_enter")
 int call_enters(__u64* context) {
   struct call call = {};
-  if (!decode_call(&call, (struct pt_regs*)context[0], context[1], OUTSIDER_ENTRIES)) return 0;
-  struct space* space = space_of(current_task());
+  struct space* space = 0;
+  if (!decode_call(&call, &space, (struct pt_regs*)context[0], context[1], OUTSIDER_ENTRIES)) return 0;
   if (!space && (names_mount(&call) || is_enrolled())) space = join();
-  if (!space) {
-    outsider_enters(&call);
-    space = space_of(current_task());
-    if (!space) return 0;
-  }
+  if (!space && outsider_enters(&call)) space = space_of(current_task());
+  if (!space) return 0;
   struct thread* thread = current_thread(true);
   struct verdict verdict = {thread ? 0 : newest()};
-  if (thread) judge(&verdict, space, thread, &call);
+  if (thread) {
+    judge(&verdict, space, thread, &call);
+    note_verdict(&thread->habit, &verdict);
+  }
   hold_until(verdict.txn, &call, verdict.target);
   return 0;
 }
@@ -46,12 +47,22 @@ VERIFIED_APART truth alters_mount(const struct call* call) {
   return object.target == TARGET_MOUNT;
 }
 
+INLINE void wait_if_habit_says(const struct space* space, const struct call* call) {
+  if (call->row.kind != CALL_WRITE && call->row.kind != CALL_ALTER) return;
+  struct thread* thread = current_thread(false);
+  if (!thread || !waits_in_place(thread, space, call)) return;
+  if (!is_cut(ROUTE_HABIT)) hold_until(newest(), call, TARGET_MOUNT);
+  thread->has_waited = true;
+}
+
 SEC("tp_btf/sys_exit")
 int call_returns(__u64* context) {
   struct pt_regs* registers = (struct pt_regs*)context[0];
   struct call call = {};
-  if (!decode_call(&call, registers, registers->orig_ax, OUTSIDER_EXITS)) return 0;
-  struct space* space = end_call(&call, (__s64)context[1]);
+  struct space* space = 0;
+  if (!decode_call(&call, &space, registers, registers->orig_ax, OUTSIDER_EXITS)) return 0;
+  if (space) wait_if_habit_says(space, &call);
+  space = end_call(space, &call, (__s64)context[1]);
   if (!space) {
     if (call.row.kind == CALL_ALTER && alters_mount(&call)) hold_until(newest(), &call, TARGET_MOUNT);
     return 0;
@@ -88,6 +99,7 @@ int request_leaves(__u64* context) {
   if (!state.superblock)
     note_superblock((__u64)READ(CONTAINER(struct fuse_mount, fc_entry, READ(connection, mounts.next)), sb));
 
+  ++state.requests_sent;
   const bool in_background = READ(request, flags) & FR_BACKGROUND;
   struct space* space = space_of(current_task());
   if (!space && !in_background) join_unless_exempt();

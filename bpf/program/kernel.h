@@ -153,7 +153,7 @@ struct inode {
   struct file_lock_context* i_flctx;
 } FIELD_BY_NAME;
 struct file {
-  unsigned f_mode;
+  unsigned f_mode, f_flags;
   void* private_data;
   struct inode* f_inode;
   struct path f_path;

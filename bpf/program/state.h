@@ -25,6 +25,14 @@ struct call {
   __u8 ipc_family;  // set if argument a is a System V object, not a descriptor
 };
 
+// What a thread has lately done: see habits.h.
+struct habit {
+  __u8 replies;  // to the outside, since the last write before them
+  __u8 writes;   // to the mount, since the last reply
+  __u8 synced;   // since the last write
+  __u8 commits;
+};
+
 // What a member's thread remembers from the entry of a call to its exit.
 struct thread {
   struct object object;  // another thread may close the descriptor meanwhile
@@ -37,8 +45,10 @@ struct thread {
   __u8 ticket;
   __u8 made_request;
   __u8 view_is_scratch;
-  __u8 inspects;     // a path call that turned out to be about a descriptor
-  __u8 may_inspect;  // compat: the same if its path is empty, which was not paged in at the entry
+  __u8 inspects;       // a path call that turned out to be about a descriptor
+  __u8 may_inspect;    // compat: the same if its path is empty, which was not paged in at the entry
+  __u8 has_waited;     // at the exit, for all that the call can have told it
+  struct habit habit;  // outlasts the call
 };
 
 // Members, by the address of their mm_struct, or of their task_struct if SPACE_BORROWED.

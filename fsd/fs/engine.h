@@ -41,6 +41,7 @@ class Engine {
   bool restarted() const { return image_.inherited(); }
   std::optional<AppliedRequest> applied_before_restart(uint64_t tag) const;
   void forget(Ino ino);
+  void prepare() { image_.prepare(); }
 
   // The rest need the tree's lock.
 

@@ -52,6 +52,8 @@ Status FileSystem::close() { return engine_->close(); }
 
 void FileSystem::forget(Ino ino) { engine_->forget(ino); }
 
+void FileSystem::prepare() { engine_->prepare(); }
+
 Result<Space> FileSystem::space() {
   const Tree::Lock lock = engine_->tree().lock();
   const Result<DiskSpace> space = engine_->checkpointer().space();

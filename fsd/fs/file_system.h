@@ -113,6 +113,9 @@ class FileSystem {
   // For any other inode this costs one hash look-up.
   void forget(Ino ino);
 
+  // Spends a few spare microseconds on making the next changes quicker.
+  void prepare();
+
   // Attributes.
   Result<Attr> getattr(Ino ino);
   Result<Attr> setattr(Ino ino, const AttrChange& change);

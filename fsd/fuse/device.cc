@@ -12,28 +12,34 @@
 #include "fsd/fuse/message.h"
 
 namespace xsync::fuse {
+namespace {
 
-Device::Device(int fd, uint32_t poll_us)
+using Clock = PollPolicy::Clock;
+
+// FORGET rings no bell, and the caller that was just woken may be queued on this very core.
+constexpr std::chrono::microseconds kLongestSpin{12};
+
+}  // namespace
+
+Device::Device(int fd, uint32_t poll_us, const tracker::Tracking& tracking)
     : fd_(fd),
+      tracking_(tracking),
       wake_fd_(must(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an eventfd")),
       polling_(std::chrono::microseconds(poll_us)) {
   must(fcntl(fd, F_SETFL, must(fcntl(fd, F_GETFL), "use the FUSE device") | O_NONBLOCK), "use the FUSE device");
 }
 
-Device::Received Device::receive(std::span<char> buffer) {
-  using Clock = PollPolicy::Clock;
+Device::Received Device::receive(std::span<char> buffer, const std::function<void()>& spare_work) {
+  std::optional<uint64_t> bell = tracking_.request_bell();
   std::optional<Received> received = try_receive(buffer);
   if (received) return *received;
 
   const Clock::time_point start = Clock::now();
   const Clock::time_point poll_until = start + polling_.allowance(start);
+  if (poll_until > start) spare_work();
   while (!received) {
-    if (Clock::now() >= poll_until) {
-      sleep();
-    } else {
-      // The caller that we just woke may be queued on this very core.
-      sched_yield();
-    }
+    Clock::now() < poll_until ? pause(bell) : sleep();
+    bell = tracking_.request_bell();
     received = try_receive(buffer);
   }
   polling_.note_gap(Clock::now() - start);
@@ -48,6 +54,16 @@ std::optional<Device::Received> Device::try_receive(std::span<char> buffer) {
   // ENOENT: the request was withdrawn as we read it.
   if (errno != EAGAIN && errno != EINTR && errno != ENOENT) fail_system("read the FUSE device", errno);
   return std::nullopt;
+}
+
+// Watching the bell notices a request sooner than reading the device would, and keeps out of the sender's lock.
+void Device::pause(std::optional<uint64_t> bell) const {
+  if (bell != tracking_.request_bell()) return;
+  sched_yield();
+  if (!bell) return;
+  const Clock::time_point end = Clock::now() + kLongestSpin;
+  while (bell == tracking_.request_bell() && Clock::now() < end) {
+  }
 }
 
 void Device::sleep() {

@@ -5,10 +5,12 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string_view>
 
+#include "bpf/tracking.h"
 #include "fsd/base/fd.h"
 #include "fsd/base/types.h"
 #include "fsd/fuse/poll_policy.h"
@@ -23,13 +25,14 @@ class Device {
     size_t size_bytes = 0;
   };
 
-  // Borrows `fd`.
-  Device(int fd, uint32_t poll_us);
+  // Borrows `fd` and `tracking`.
+  Device(int fd, uint32_t poll_us, const tracker::Tracking& tracking);
 
   int fd() const { return fd_; }
 
-  // Waits for a request or a wake(). Throws a Failure if the device fails.
-  Received receive(std::span<char> buffer);
+  // Waits for a request or a wake(). If there is a core to poll on, it first does a few microseconds of `spare_work`.
+  // Throws a Failure if the device fails.
+  Received receive(std::span<char> buffer, const std::function<void()>& spare_work);
 
   // Safe on any thread and in a signal handler.
   void wake();
@@ -48,9 +51,11 @@ class Device {
 
  private:
   std::optional<Received> try_receive(std::span<char> buffer);
+  void pause(std::optional<uint64_t> bell) const;
   void sleep();
 
   int fd_;
+  const tracker::Tracking& tracking_;
   Fd wake_fd_;
   std::atomic<bool> woken_ = false;
   PollPolicy polling_;

@@ -13,7 +13,7 @@ namespace xsync::fuse {
 namespace {
 
 constexpr uint32_t kMaxCredit = 4;
-constexpr std::chrono::milliseconds kLookInterval{1};
+constexpr std::chrono::milliseconds kLookInterval{4};
 
 uint32_t usable_cores() {
   cpu_set_t cores;

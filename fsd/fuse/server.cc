@@ -16,7 +16,7 @@ class Server::Loop {
   Loop(tracker::Tracking& tracking, ServerOptions options)
       : tracking_(tracking),
         options_(std::move(options)),
-        device_(options_.device_fd, options_.poll_us),
+        device_(options_.device_fd, options_.poll_us, tracking),
         state_(options_.state_fd),
         backlog_(state_, device_) {}
 
@@ -62,6 +62,7 @@ void Server::Loop::connect(OpenOptions& options) {
 }
 
 void Server::Loop::run(FileSystem& fs) {
+  tracking_.note_request_thread();
   tracking_.note_durable(fs.durable());
   KnownInodes known(state_);
   std::vector<char> scratch(kMaxWriteBytes);
@@ -75,9 +76,10 @@ void Server::Loop::run(FileSystem& fs) {
 
 void Server::Loop::serve(Session& session, FileSystem& fs) {
   const std::span<char> buffer = backlog_.buffer();
+  const std::function<void()> spare_work = [&] { fs.prepare(); };
   while (!stopping_) {
     if (options_.on_ready && session.initialized()) std::exchange(options_.on_ready, nullptr)();
-    const Device::Received received = device_.receive(buffer);
+    const Device::Received received = device_.receive(buffer, spare_work);
     if (received.event == Device::Event::kUnmounted) return;
     if (received.event == Device::Event::kRequest) {
       admit(Message(buffer.first(received.size_bytes)), session, fs);

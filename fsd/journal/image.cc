@@ -92,6 +92,16 @@ bool Image::replay(uint64_t start, uint64_t end, Delta& delta) const {
   return true;
 }
 
+void Image::prepare() {
+  constexpr uint64_t kLeadBytes = 32 << 10;
+  static const auto kPageBytes = static_cast<uint64_t>(::getpagesize());
+  const uint64_t position = append_position();
+  if (open_bytes() == 0 || prepared_end_ >= position + kLeadBytes) return;
+  prepared_end_ = std::max(prepared_end_, (position / kPageBytes + 1) * kPageBytes);
+  ::madvise(at(prepared_end_), kPageBytes, MADV_POPULATE_WRITE);
+  prepared_end_ += kPageBytes;
+}
+
 void Image::discard(uint64_t start, uint64_t end) {
   // Pages may be larger than blocks.
   const auto page_bytes = static_cast<uint64_t>(::getpagesize());

@@ -52,6 +52,8 @@ class Image {
   void seal();
   // Applies the sealed commits between two positions. Fails if they are malformed.
   [[nodiscard]] bool replay(uint64_t start, uint64_t end, Delta& delta) const;
+  // Takes the page faults of the next few steps now, a little at each call.
+  void prepare();
   // Gives the memory back.
   void discard(uint64_t start, uint64_t end);
 
@@ -68,6 +70,7 @@ class Image {
   char* ring_ = nullptr;
   Shared* shared_ = nullptr;
   bool inherited_ = false;
+  uint64_t prepared_end_ = 0;
 };
 
 }  // namespace xsync
