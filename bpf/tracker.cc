@@ -1,5 +1,6 @@
 #include "bpf/tracker.h"
 
+#include <sched.h>
 #include <sys/sysmacros.h>
 
 #include <algorithm>
@@ -89,6 +90,10 @@ class BpfTracker final : public Tracker {
   bool follows_syncs() const override { return !is_compat(); }
   std::optional<uint64_t> request_bell() const override {
     return is_compat() ? std::nullopt : std::optional(live(state_.requests_sent).load(std::memory_order_relaxed));
+  }
+  void note_polling(bool polls) override {
+    const __u64 core = polls ? sched_getcpu() + 1 : 0;
+    if (live(state_.polling_core).load(std::memory_order_relaxed) != core) live(state_.polling_core) = core;
   }
   Mechanism mechanism() const override { return programs_.mechanism(); }
 

@@ -58,6 +58,9 @@ class Tracking {
 
   // A number that changes when the kernel is about to queue a request, if the tracker can tell. It is only a hint.
   virtual std::optional<uint64_t> request_bell() const { return std::nullopt; }
+
+  // Says whether the request thread is about to poll or to sleep. While it polls, callers may poll for their answers.
+  virtual void note_polling(bool /*polls*/) {}
 };
 
 // No tracker: a change, and any answer that shows one, leaves once it is durable, as on a synchronous mount.

@@ -4,6 +4,7 @@
 
 #include "bpf/program/common_hooks.h"
 #include "bpf/program/habits.h"
+#include "bpf/program/polling.h"
 
 // A splice sends what it receives before it returns, so its caller joins beforehand. sync and reboot are about every
 // file system that the caller can see, and the kernel does not tell the daemon of them. Returns whether it joined.
@@ -99,8 +100,8 @@ int request_leaves(__u64* context) {
   if (!state.superblock)
     note_superblock((__u64)READ(CONTAINER(struct fuse_mount, fc_entry, READ(connection, mounts.next)), sb));
 
-  ++state.requests_sent;
   const bool in_background = READ(request, flags) & FR_BACKGROUND;
+  note_request_sent(!in_background);
   struct space* space = space_of(current_task());
   if (!space && !in_background) join_unless_exempt();
   if (!space) return 0;
@@ -109,6 +110,12 @@ int request_leaves(__u64* context) {
   ticket->dependency = dependency(space);
   barrier();
   ticket->word = unique << TICKET_BITS | (in_background ? TICKET_READ : ticket_for(space, READ(request, in.h.opcode)));
+  return 0;
+}
+
+SEC("tp_btf/sched_entry_tp")
+int thread_sleeps(void* context) {
+  poll_for_answer();
   return 0;
 }
 

@@ -69,7 +69,7 @@ struct seccomp {
 } FIELD_BY_NAME;
 struct task_struct {
   struct thread_info thread_info;
-  unsigned flags, ptrace;
+  unsigned __state, flags, ptrace;
   int pid, tgid;
   struct mm_struct* mm;
   struct task_struct *group_leader, *real_parent, *parent;

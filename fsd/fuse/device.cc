@@ -19,9 +19,16 @@ using Clock = PollPolicy::Clock;
 // FORGET rings no bell, and the caller that was just woken may be queued on this very core.
 constexpr std::chrono::microseconds kLongestSpin{12};
 
+// Leaves the core's resources to its other hardware thread.
+void relax_core() {
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#endif
+}
+
 }  // namespace
 
-Device::Device(int fd, uint32_t poll_us, const tracker::Tracking& tracking)
+Device::Device(int fd, uint32_t poll_us, tracker::Tracking& tracking)
     : fd_(fd),
       tracking_(tracking),
       wake_fd_(must(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an eventfd")),
@@ -38,7 +45,9 @@ Device::Received Device::receive(std::span<char> buffer, const std::function<voi
   const Clock::time_point poll_until = start + polling_.allowance(start);
   if (poll_until > start) spare_work();
   while (!received) {
-    Clock::now() < poll_until ? pause(bell) : sleep();
+    const bool polls = Clock::now() < poll_until;
+    tracking_.note_polling(polls);
+    polls ? pause(bell) : sleep();
     bell = tracking_.request_bell();
     received = try_receive(buffer);
   }
@@ -62,8 +71,7 @@ void Device::pause(std::optional<uint64_t> bell) const {
   sched_yield();
   if (!bell) return;
   const Clock::time_point end = Clock::now() + kLongestSpin;
-  while (bell == tracking_.request_bell() && Clock::now() < end) {
-  }
+  while (bell == tracking_.request_bell() && Clock::now() < end) relax_core();
 }
 
 void Device::sleep() {

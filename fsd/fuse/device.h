@@ -26,7 +26,7 @@ class Device {
   };
 
   // Borrows `fd` and `tracking`.
-  Device(int fd, uint32_t poll_us, const tracker::Tracking& tracking);
+  Device(int fd, uint32_t poll_us, tracker::Tracking& tracking);
 
   int fd() const { return fd_; }
 
@@ -55,7 +55,7 @@ class Device {
   void sleep();
 
   int fd_;
-  const tracker::Tracking& tracking_;
+  tracker::Tracking& tracking_;
   Fd wake_fd_;
   std::atomic<bool> woken_ = false;
   PollPolicy polling_;
