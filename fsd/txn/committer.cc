@@ -17,7 +17,8 @@ namespace {
 constexpr uint64_t kBulkWriteNs = 8'000'000;
 constexpr uint64_t kMinLimitBytes = 1 << 20;
 constexpr uint64_t kMaxLimitBytes = 16 << 20;
-// While nobody has waited for a commit this long, the limit is this many times higher, which spares flushes.
+// While nobody has waited for a commit this long, the limit is this many times higher, which spares flushes. The
+// first output after such a pause waits that much longer.
 constexpr std::chrono::seconds kUnwatchedAfter{5};
 constexpr uint64_t kUnwatchedFactor = 4;
 constexpr std::chrono::seconds kCommitRetryPause{1};

@@ -134,20 +134,36 @@ TEST_F(Threads, OperationsMatchTheModelWhileCheckpointsRun) {
 
 class BulkThreads : public Threads {
  protected:
-  BulkThreads() : Threads(32 << 20) {}
+  BulkThreads() : Threads(64 << 20) {}
+
+  // Stalls the disk, and writes until one transaction is stuck in its commit and the next is full.
+  void write_until_congested() {
+    const Ino file = make_file("file");
+    const std::string bytes = pattern(128 << 10, 1);
+    stalled_ = true;
+    const int before = changes_to_disk_;
+    for (int transaction = 0; transaction < 2; ++transaction) {
+      for (; !fs_->congested() && written_bytes_ < 24 << 20; written_bytes_ += bytes.size()) {
+        ASSERT_TRUE(fs_->write(file, written_bytes_, bytes));
+      }
+      ASSERT_TRUE(eventually([&] { return changes_to_disk_ == before + 2; }));
+    }
+    EXPECT_TRUE(fs_->congested());
+  }
+
+  uint64_t written_bytes_ = 0;
 };
 
+TEST_F(BulkThreads, TransactionsStaySmallWhileCommitsAreAwaited) {
+  fs_->request_commit(fs_->newest(), Trigger::kOutput);
+  write_until_congested();
+  stalled_ = false;
+  EXPECT_LT(written_bytes_, 8 << 20);
+}
+
 TEST_F(BulkThreads, AWriterIsToldToWaitForTheDisk) {
-  const Ino file = make_file("file");
-  const std::string bytes = pattern(128 << 10, 1);
-  stalled_ = true;
-  const int before = changes_to_disk_;
-  uint64_t offset = 0;
-  for (int transaction = 0; transaction < 2; ++transaction) {
-    for (; !fs_->congested() && offset < 8 << 20; offset += bytes.size()) ASSERT_TRUE(fs_->write(file, offset, bytes));
-    ASSERT_TRUE(eventually([&] { return changes_to_disk_ == before + 2; }));
-  }
-  EXPECT_TRUE(fs_->congested());
+  write_until_congested();
+  EXPECT_GT(written_bytes_, 8 << 20);
   const int reliefs = reliefs_;
   stalled_ = false;
   EXPECT_TRUE(eventually([&] { return reliefs_ > reliefs && !fs_->congested(); }));
