@@ -48,12 +48,14 @@ VERIFIED_APART truth alters_mount(const struct call* call) {
   return object.target == TARGET_MOUNT;
 }
 
-INLINE void wait_if_habit_says(const struct space* space, const struct call* call) {
-  if (call->row.kind != CALL_WRITE && call->row.kind != CALL_ALTER) return;
+// Returns the caller's space. During any wait that may be removed, and its place given to another process.
+INLINE struct space* wait_if_habit_says(struct space* space, const struct call* call) {
+  if (call->row.kind != CALL_WRITE && call->row.kind != CALL_ALTER) return space;
   struct thread* thread = current_thread(false);
-  if (!thread || !waits_in_place(thread, space, call)) return;
+  if (!thread || !waits_in_place(thread, space, call)) return space;
   if (!is_cut(ROUTE_HABIT)) hold_until(newest(), call, TARGET_MOUNT);
   thread->has_waited = true;
+  return space_of(current_task());
 }
 
 SEC("tp_btf/sys_exit")
@@ -62,16 +64,17 @@ int call_returns(__u64* context) {
   struct call call = {};
   struct space* space = 0;
   if (!decode_call(&call, &space, registers, registers->orig_ax, OUTSIDER_EXITS)) return 0;
-  if (space) wait_if_habit_says(space, &call);
+  if (space) space = wait_if_habit_says(space, &call);
   space = end_call(space, &call, (__s64)context[1]);
   if (!space) {
     if (call.row.kind == CALL_ALTER && alters_mount(&call)) hold_until(newest(), &call, TARGET_MOUNT);
     return 0;
   }
-  if (is_exposed(current_task(), space)) hold_until(dependency(space), &call, TARGET_SHARED_MEMORY);
   if (becomes_exempt(space, &call)) {
     hold_until(newest(), &call, TARGET_PROCESS);
     remove_space((__u64)READ(current_task(), mm));
+  } else if (is_exposed(current_task(), space)) {
+    hold_until(dependency(space), &call, TARGET_SHARED_MEMORY);
   }
   return 0;
 }
