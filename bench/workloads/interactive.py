@@ -44,24 +44,30 @@ def _keystroke(place: Place, settings: Settings) -> Figures:
     with open(master, "r+b", buffering=0) as terminal, running(editor, stdin=slave, stdout=slave):
         os.close(slave)
         terminal.read(1)
+
+        def echo_ms(pause_s: float) -> float:
+            time.sleep(pause_s)
+            start = time.perf_counter()
+            terminal.write(b"k")
+            terminal.read(1)
+            return (time.perf_counter() - start) * 1000
+
         with running(bulk) as writer:
+            first_ms = echo_ms(settings.size(6, 1))
             end = time.monotonic() + settings.size(5, 2)
             while time.monotonic() < end:
-                time.sleep(chance.uniform(0.005, 0.02))
-                start = time.perf_counter()
-                terminal.write(b"k")
-                terminal.read(1)
-                echoes_ms.append((time.perf_counter() - start) * 1000)
+                echoes_ms.append(echo_ms(chance.uniform(0.005, 0.02)))
             if writer.poll() is not None:
                 raise BenchError("the bulk writer failed")
-    return {"keys": len(echoes_ms), "median, ms": percentile(echoes_ms, 50), "p99, ms": percentile(echoes_ms, 99)}
+    figures = {"keys": len(echoes_ms), "median, ms": percentile(echoes_ms, 50), "p99, ms": percentile(echoes_ms, 99)}
+    return figures | {"first key, ms": first_ms}
 
 
 KEYSTROKE = Workload(
     name="keystroke",
     title="The echo of a keystroke",
     method="For 5 s an editor appends each key to a file, calls `fsync` and echoes it, while `dd` rewrites a file of "
-    "512 MiB as fast as it can.",
+    "512 MiB as fast as it can. The first key comes after a pause of 6 s, and is counted apart.",
     measure=_keystroke,
     systems=["ext4", "xsync"],
     targets=[Target("p99, ms", "xsync", "<=", 50)],
