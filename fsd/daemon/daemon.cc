@@ -20,8 +20,8 @@ class Daemon {
   explicit Daemon(const Setup& setup) : setup_(setup), board_(setup.board) {}
 
   void run() {
-    // Every caller and every held output waits for these threads. Without the privilege they stay as they are.
-    ::setpriority(PRIO_PROCESS, 0, kNiceness);
+    // Every caller and every held output waits for these threads. An administrator's own choice stands.
+    if (::getpriority(PRIO_PROCESS, 0) == 0) ::setpriority(PRIO_PROCESS, 0, kNiceness);
     server_.emplace(tracking_, server_options());
     // Before the store is opened, because each commit from then on must be able to release those who wait for it.
     if (setup_.gate != nullptr) gate_.emplace(setup_.gate->device(), [this](Txn txn) { want_commit(txn); });
