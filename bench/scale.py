@@ -43,6 +43,7 @@ CALLS: dict[str, Callable[[Path], object]] = {
     "read": Path.read_bytes,
     "append": append,
     "create, write and delete": create_and_delete,
+    "stat, now that the kernel knows the directories": Path.stat,
 }
 
 
@@ -71,6 +72,8 @@ def main(store: Path, work: Path) -> None:
     tops = {FEW: work / "few", MANY: work / "many"}
     for files, source in (FEW, work / "store"), (MANY, store):
         tops[files].mkdir()
+        with open(source / "index.db", "rb") as database:  # as after a boot
+            os.posix_fadvise(database.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         began = time.perf_counter()
         xsync("mount", source, tops[files])
         print(f"mount with {files} files: {time.perf_counter() - began:.2f} s", flush=True)

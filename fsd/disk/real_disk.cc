@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/statvfs.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "fsd/base/failure.h"
@@ -20,6 +21,8 @@ namespace {
 
 // Cached writes go to the device in slices of this size, so that a commit never queues behind much more.
 constexpr uint64_t kSliceBytes = 2 << 20;
+// Even a rotating disk reads this much in less time than it takes to seek.
+constexpr uint64_t kNeighbourhoodBytes = 256 << 10;
 
 Status status_of_call(int result) { return result < 0 ? Status(Errno{errno}) : Status(); }
 
@@ -52,6 +55,18 @@ class RealFile final : public File {
 
   void forget(uint64_t offset, uint64_t length_bytes) override {
     ::posix_fadvise(fd_.get(), static_cast<off_t>(offset), static_cast<off_t>(length_bytes), POSIX_FADV_DONTNEED);
+  }
+
+  Result<size_t> read_around(uint64_t offset, std::span<char> buffer) override {
+    XSYNC_TRY(set_direct(false));
+    const iovec whole{buffer.data(), buffer.size()};
+    const ssize_t got = ::preadv2(fd_.get(), &whole, 1, static_cast<off_t>(offset), RWF_NOWAIT);
+    if (got == static_cast<ssize_t>(buffer.size())) return buffer.size();
+    if (got < 0 && errno == EAGAIN) {
+      const auto start = static_cast<off_t>(offset / kNeighbourhoodBytes * kNeighbourhoodBytes);
+      ::posix_fadvise(fd_.get(), start, kNeighbourhoodBytes, POSIX_FADV_WILLNEED);
+    }
+    return read(offset, buffer);
   }
 
   Status write(uint64_t offset, std::string_view bytes) override {

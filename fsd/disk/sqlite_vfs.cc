@@ -55,7 +55,8 @@ class VfsFile {
 
   int read(char* buffer, size_t length, uint64_t offset) {
     if (const Status drained = drain(); !drained) return sqlite_code(drained, SQLITE_IOERR_READ);
-    const Result<size_t> got = file_->read(offset, {buffer, length});
+    // Rows that were made together lie together, and are often wanted together.
+    const Result<size_t> got = file_->read_around(offset, {buffer, length});
     if (!got) return SQLITE_IOERR_READ;
     std::memset(buffer + *got, 0, length - *got);
     if (is_database_ && length == kDatabasePageBytes) {
