@@ -3,6 +3,7 @@
 import gc
 import inspect
 import itertools
+import resource
 import tempfile
 from pathlib import Path
 
@@ -17,6 +18,9 @@ from tracker.stage import Stage
 @pytest.fixture(scope="package")
 def disk_and_mount():
     gc.collect()  # a shared mapping that an earlier test left would expose every member that we fork
+    # Some channels need two descriptors for each of 1,000 exchanges, and the usual soft limit is 1,024.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     home = Path(tempfile.mkdtemp(prefix="tracker"))
     home.chmod(0o755)
     # A flush takes long enough for a power cut to overtake it.
