@@ -90,7 +90,9 @@ def commits_forced(stage, kind, rounds):
     before = stage.mount.status()["commits"]
     pair.cue.say()
     pair.news.hear(timeout_s=900)
-    after = stage.mount.status()["commits"]
+    status = stage.mount.status()
+    after = status["commits"]
+    print("triggers:", before["by_trigger"], "then", after["by_trigger"], "forced by", status["forced_by"])
     on_the_clock = after["by_trigger"]["timer"] - before["by_trigger"]["timer"]
     return after["count"] - before["count"] - on_the_clock
 
