@@ -8,6 +8,7 @@
 #include <gtest/gtest.h>
 #include <malloc.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -225,12 +226,12 @@ class CrashRun {
 };
 
 // Returns the first violation.
-std::string run_crashes(uint64_t states, CrashCounts& counts) {
+std::string run_crashes(uint64_t states, CrashCounts& counts, uint64_t first_seed = 1) {
   // Every state allocates and frees a whole disk, which is slow if malloc gives the memory back each time.
   ::mallopt(M_TRIM_THRESHOLD, 256 << 20);
   ::mallopt(M_MMAP_THRESHOLD, 16 << 20);
   const char* only_seed = std::getenv("XSYNC_SEED");
-  for (uint64_t seed = only_seed != nullptr ? std::stoull(only_seed) : 1; counts.states < states; ++seed) {
+  for (uint64_t seed = only_seed != nullptr ? std::stoull(only_seed) : first_seed; counts.states < states; ++seed) {
     const std::string violation = CrashRun(seed, counts).run();
     if (!violation.empty()) return fmt::format("XSYNC_SEED={}: {}", seed, violation);
     if (only_seed != nullptr) break;
@@ -238,9 +239,37 @@ std::string run_crashes(uint64_t states, CrashCounts& counts) {
   return {};
 }
 
+// Shares the states out among processes, which print their violations. The result does not depend on the cores.
+bool run_crashes_in_parallel(uint64_t states, CrashCounts& counts) {
+  constexpr uint64_t kWorkers = 4;
+  void* shared = ::mmap(nullptr, kWorkers * sizeof counts, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  XSYNC_CHECK(shared != MAP_FAILED);
+  const std::span shares(static_cast<CrashCounts*>(shared), kWorkers);
+  for (uint64_t worker = 0; worker < kWorkers; ++worker) {
+    if (::fork() != 0) continue;
+    const std::string violation = run_crashes(states / kWorkers, shares[worker], 1 + worker * states);
+    if (!violation.empty()) std::ignore = write_all(STDOUT_FILENO, violation + "\n");
+    ::_exit(violation.empty() ? 0 : 1);
+  }
+  uint64_t sound = 0;
+  for (int status = 0; ::wait(&status) > 0;) sound += status == 0 ? 1 : 0;
+  for (const CrashCounts& share : shares) {
+    for (const auto count : {&CrashCounts::states, &CrashCounts::in_recovery, &CrashCounts::in_checkpoint,
+                             &CrashCounts::with_loss, &CrashCounts::restarts, &CrashCounts::disk_errors}) {
+      counts.*count += share.*count;
+    }
+  }
+  ::munmap(shared, shares.size_bytes());
+  return sound == kWorkers;
+}
+
 TEST(Crashes, RecoveryGivesAPrefixWithAllThatWasDurable) {
   CrashCounts counts;
-  ASSERT_EQ(run_crashes(std::getenv("XSYNC_FULL") != nullptr ? 1'000'000 : kSanitized ? 1'000 : 20'000, counts), "");
+  if (std::getenv("XSYNC_FULL") != nullptr && std::getenv("XSYNC_SEED") == nullptr) {
+    ASSERT_TRUE(run_crashes_in_parallel(1'000'000, counts));
+  } else {
+    ASSERT_EQ(run_crashes(kSanitized ? 1'000 : 20'000, counts), "");
+  }
   fmt::print("{} states: {} in recovery, {} in checkpoints, {} lost undurable work; {} restarts, {} disk errors\n",
              counts.states, counts.in_recovery, counts.in_checkpoint, counts.with_loss, counts.restarts,
              counts.disk_errors);
