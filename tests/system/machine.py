@@ -55,12 +55,13 @@ class Machine:
 
     def suspend_and_wake(self):
         self.root("systemd-run --quiet --on-active=2 --timer-property=AccuracySec=1 systemctl suspend")
-        wait_until(lambda: self._order("query-status")["status"] == "suspended", "the suspend", timeout=120)
+        wait_until(lambda: self._order("query-status")["status"] == "suspended", "the suspend", timeout=PATIENCE_S)
         self._order("system_wakeup")
         self._await_logins()
 
     def ssh_command(self, user, script):
         options = ["StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null", "BatchMode=yes", "LogLevel=error"]
+        options += ["ConnectTimeout=60"]  # QEMU takes the connection even while the machine cannot
         client = ["ssh", "-F", "none", "-i", str(CACHE / "debian/key"), "-p", str(PORT), *(f"-o{o}" for o in options)]
         return [*client, f"{user}@127.0.0.1", f"set -e; {script}"]
 
@@ -74,8 +75,7 @@ class Machine:
     def _await_logins(self):
         def are_allowed():
             assert self._qemu.poll() is None, "QEMU has ended"
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                return self.ssh("root", "test ! -e /run/nologin", check=False, timeout=20).returncode == 0
+            return self.ssh("root", "test ! -e /run/nologin", check=False).returncode == 0
 
         wait_until(are_allowed, "the machine to allow logins", timeout=PATIENCE_S)
 

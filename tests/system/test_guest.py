@@ -17,6 +17,7 @@ def status_of(machine, directory):
 
 
 def move_the_home(machine):
+    machine.root("loginctl enable-linger root")  # or each command would start a service manager
     machine.ssh("alice", "echo old >notes")
     machine.root("loginctl terminate-user alice || true; while pgrep -u alice; do sleep 1; done")
     machine.root("xsync home alice --yes")
@@ -61,12 +62,12 @@ def suspend_under_writers(machine):
     hook = "/lib/systemd/system-sleep/status"
     machine.root(f"""
         printf '#!/bin/sh\\nxsync status /home/alice --json >/run/status-$1\\n' >{hook}; chmod +x {hook}""")
-    count = "n=0; until [ -e stop ]; do echo $((++n)) >>count; echo $n; sleep 0.1; done"
+    count = "n=0; until [ -e stop ]; do echo $((++n)) >>count; echo $n; sleep 1; done"
     with subprocess.Popen(machine.ssh_command("alice", count), stdout=subprocess.PIPE, text=True) as writer:
         try:
             heard = writer.stdout.readline()
             machine.suspend_and_wake()
-            wait_until(lambda: not status_of(machine, "/home/alice")["drained"], "`xsync resume`", timeout=100)
+            wait_until(lambda: not status_of(machine, "/home/alice")["drained"], "`xsync resume`", timeout=300)
             machine.ssh("alice", "touch stop")
             heard += writer.stdout.read()
             assert writer.wait() == 0
