@@ -149,11 +149,16 @@ VERIFIED_APART int judge_messages(struct verdict* verdict, struct space* space, 
   return 0;
 }
 
-// Two threads that end at once must not each count on the other.
-INLINE bool is_last_thread(struct thread* thread) {
+// Two threads that end at once must not each count on the other, so each says that it is leaving before it looks. For
+// a moment one that has left is counted twice, which matters only once the first thread is leaving too.
+VERIFIED_APART truth is_last_thread(struct thread* thread) {
+  GIVEN(thread);
   struct signal_struct* group = READ(current_task(), signal);
-  be_busy(thread, busy_slot(BUSY_EXITING, (__u64)group));
-  const int leaving = (int)busy(BUSY_EXITING, (__u64)group);
+  struct task_struct* first = READ(current_task(), group_leader);
+  be_busy(thread, busy_slot(BUSY_EXITING, current_task() == first ? (__u64)first : (__u64)group));
+  const __u32 first_leaves = busy(BUSY_EXITING, (__u64)first);
+  if (!first_leaves && !(READ(first, flags) & PF_EXITING)) return false;
+  const int leaving = (int)(first_leaves + busy(BUSY_EXITING, (__u64)group));
   return READ(group, live.counter) <= leaving;
 }
 

@@ -151,6 +151,20 @@ class Exit(Way):
         os._exit(3)
 
 
+class ExitOfTheOnlyThread(Exit):
+    def leave(self):
+        call("exit", 0)
+
+
+class ExitOfAllThreadsAtOnce(Exit):
+    def leave(self):
+        together = threading.Barrier(4)
+        for _ in range(3):
+            threading.Thread(target=lambda: (together.wait(), call("exit", 0))).start()
+        together.wait()
+        call("exit", 0)
+
+
 class SignalToSelf(Exit):
     def leave(self):
         os.kill(os.getpid(), signal.SIGUSR2)
