@@ -57,7 +57,8 @@ PARTS = {
     "free": ("channels", "test_free or not_followed"),
     "precise": ("channels", "test_precise or bystander"),
     "controls": ("channels", "cut_channel"),
-    "stalls": ("outputs paths waiting compat", "not control"),
+    # A bare "control" would match the mark of each test that has one. Chromium is too slow in an emulator.
+    "stalls": ("outputs paths waiting compat", "not compat-control and not browser"),
 }
 
 

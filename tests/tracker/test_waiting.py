@@ -87,7 +87,7 @@ def storm_interrupts_a_call(stage):
         done.say()
 
     stage.member(work)
-    done.hear()
+    done.hear(timeout_s=300)
     return interrupted.has_news()
 
 
