@@ -1,5 +1,6 @@
 """What only compat mode must get right: outsiders, who cannot be held, and the life of a tree under its warden."""
 
+import json
 import mmap
 import os
 import signal
@@ -185,6 +186,36 @@ def test_browser_keeps_its_sandbox(stage):
     browser = ["chromium", "--headless", "--disable-gpu", "--disable-background-networking", "--dump-dom"]
     shown = xsync("run", *AS_NOBODY, "env", f"HOME={home}", *browser, (home / "page.html").as_uri(), timeout=100)
     assert "42" in shown.stdout
+
+
+@pytest.mark.full
+def test_container_keeps_its_profile_and_gets_early_answers(stage, tmp_path):
+    """The container's root is on the mount, and its seccomp profile refuses mkdir."""
+    root = stage.mount.path / unique_name()
+    stage.mount.sh(f"mkdir {root}; cd {root}; mkdir usr dev proc; for d in bin lib lib64; do ln -s usr/$d .; done")
+    script = "for i in $(seq 200); do echo $i > file; done; cat file; mkdir d 2>/dev/null || echo refused in $$"
+    refusal = {"names": ["mkdir", "mkdirat"], "action": "SCMP_ACT_ERRNO"}
+    config = {
+        "ociVersion": "1.0.0",
+        "root": {"path": str(root)},
+        "process": {"args": ["sh", "-c", script], "cwd": "/", "env": ["PATH=/usr/bin"], "user": {"uid": 0, "gid": 0}},
+        "mounts": [
+            {"destination": "/usr", "type": "bind", "source": "/usr", "options": ["bind", "ro"]},
+            {"destination": "/dev", "type": "tmpfs", "source": "tmpfs"},
+            {"destination": "/proc", "type": "proc", "source": "proc"},
+        ],
+        "linux": {
+            "namespaces": [{"type": kind} for kind in ("pid", "mount", "network", "ipc", "uts")],
+            "seccomp": {"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [refusal]},
+        },
+    }
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    before = stage.mount.status()["answers"]["early"]
+    crun = ["crun", "--cgroup-manager=disabled", f"--root={tmp_path}/state", "run", f"--bundle={tmp_path}", "box"]
+    # It is to use no cgroups, but still rejects a machine that has both kinds.
+    without_cgroups = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none /sys/fs/cgroup && exec "$@"', "sh"]
+    assert xsync("run", *without_cgroups, *crun).stdout == "200\nrefused in 1\n"
+    assert stage.mount.status()["answers"]["early"] - before >= 200
 
 
 def test_tree_outlives_the_mount_and_its_warden_goes_with_it(stage):
