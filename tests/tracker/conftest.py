@@ -93,8 +93,10 @@ _SLOW_IN_COMPAT_MODE = ("test_free", "test_control_cut_channel", "test_shared_pr
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    # In compat mode a ring's worker threads get no early answers, so that channel is safe but not free.
-    items[:] = [item for item in items if item.name != "test_free[compat-RingFile]"]
+    # In compat mode a ring's worker threads get no early answers. So that channel is not free, and its write forces
+    # the commit whose absence the control would show.
+    inapplicable = ("test_free[compat-RingFile]", "test_control_cut_channel_loses_data[compat-RingFile]")
+    items[:] = [item for item in items if item.name not in inapplicable]
     # A file's controls come last, so that they share a mount.
     files = itertools.groupby(items, lambda item: item.path)
     items[:] = [item for _, file in files for item in sorted(file, key=is_control)]
