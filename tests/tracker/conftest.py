@@ -94,8 +94,10 @@ _SLOW_IN_COMPAT_MODE = ("test_free", "test_control_cut_channel", "test_shared_pr
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     # In compat mode a ring's worker threads get no early answers. So that channel is not free, and its write forces
-    # the commit whose absence the control would show.
-    inapplicable = ("test_free[compat-RingFile]", "test_control_cut_channel_loses_data[compat-RingFile]")
+    # the commit whose absence the control would show. So does the write-back of a mapped page, which Linux 6.1 and
+    # 6.12 sometimes start before the reader has it.
+    inapplicable = [f"test_control_cut_channel_loses_data[compat-{name}]" for name in ("RingFile", "StoreToMappedFile")]
+    inapplicable.append("test_free[compat-RingFile]")
     items[:] = [item for item in items if item.name not in inapplicable]
     # A file's controls come last, so that they share a mount.
     files = itertools.groupby(items, lambda item: item.path)
