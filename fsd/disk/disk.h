@@ -23,10 +23,10 @@ class File {
 
   // Short only at the end of the file.
   virtual Result<size_t> read(uint64_t offset, std::span<char> buffer) = 0;
-  // Says that the range, which has been read, is not worth caching.
-  virtual void forget(uint64_t /*offset*/, uint64_t /*length_bytes*/) {}
   // The same, but if the device has to be asked, what lies around these bytes is fetched too, in the background.
   virtual Result<size_t> read_around(uint64_t offset, std::span<char> buffer) { return read(offset, buffer); }
+  // Says that the range, which has been read, is not worth caching.
+  virtual void forget(uint64_t /*offset*/, uint64_t /*length_bytes*/) {}
   virtual Status write(uint64_t offset, std::string_view bytes) = 0;
   // Writes past the page cache, if it can. The offset, the length and the address are multiples of 4096.
   virtual Status write_uncached(uint64_t offset, std::string_view bytes) { return write(offset, bytes); }
