@@ -181,7 +181,7 @@ void add_powercut_command(cli::Command& root) {
       .option("-j,--jobs", "N", given->jobs, "Images at once; 0 is 1, or one a processor with --workload and --fs")
       .flag("-x,--stop-at-failure", given->stop_at_failure, "Begin no image after one has failed")
       .flag("--vm", given->vm, "Run the workload in QEMU, kill the machine, and boot again for each image")
-      .option("--kernel", "VERSION", given->kernel, "The guest's Debian kernel: 6.12 or 6.1")
+      .option("--kernel", "VERSION", given->kernel, "The guest's Debian kernel: 6.1, 6.12, 6.12-deb13, 6.18 or newest")
       .option("--kill-after", "LINES", given->kill_after, "Kill the guest after this much output")
       .option("--recording", "FILE", given->recording, "Keep the recording here")
       .option("--replay", "FILE", given->replay, "Examine a recording, and run the commands that are in it")

@@ -6,7 +6,8 @@
 # the current directory, and its terminal is our standard output. The guest is then switched off without a sync.
 # It caches what it has read, so it may miss a change that is made here while it runs.
 #
-#   -k VERSION  6.12 (the default) or 6.1; fetched with apt on first use, and kept in /var/cache/xsync/guest
+#   -k VERSION  Debian 12's 6.12 (the default) or 6.1, Debian 13's 6.12-deb13, or from its backports `newest` or one
+#               such as 6.18; fetched with apt on first use, and kept in /var/cache/xsync/guest
 #   -d FILE     a disk: /dev/vda, then /dev/vdb, and so on
 #   -s DIR      a directory that the guest may write to, at the same path
 #   -n OPTIONS  a network card at 10.0.2.15, which reaches only what these options of QEMU's `-netdev user` forward
@@ -25,36 +26,58 @@ die() {
   exit "$1"
 }
 
-package_of() { apt-cache "${apt[@]}" depends "$1" 2>/dev/null | sed -n 's/^ *Depends: //p' || true; }
+no_such_kernel() { die 2 "Debian has no kernel '$version': say 6.1, 6.12, 6.12-deb13, 6.18 or newest"; }
 
-# Debian 12 has 6.12 only in its security suite, which a bare debootstrap does not list. This looks for that beside
-# the machine's mirror, and keeps apt's lists in DIRECTORY, so that the machine's own settings stay as they are.
-use_security_suite() {
+package_of() { apt-cache "${apt[@]}" depends "$1" 2>/dev/null | sed -n 's/^ *Depends: \(linux-image\)/\1/p' || true; }
+
+# use_suite SUITE [MIRROR_SUFFIX]
+# Points apt at that suite, on or beside the machine's mirror. The machine's own lists and settings stay as they are.
+use_suite() {
   local mirror
   # shellcheck disable=SC2016 # apt's own variable
   mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
-  mkdir -p "$1/lists/partial"
-  echo "deb ${mirror%/}-security bookworm-security main" >"$1/sources.list"
-  apt+=(-o "Dir::Etc::SourceList=$1/sources.list" -o Dir::Etc::SourceParts=- -o "Dir::State::Lists=$1/lists"
-    -o "Dir::Cache=$1")
-  [[ -z $mirror ]] || apt-get -qq "${apt[@]}" update || true
+  [[ -n $mirror ]] || die 4 "apt knows no Debian mirror: run apt-get update"
+  mkdir -p "$download/lists/partial"
+  echo "deb ${mirror%/}${2:-} $1 main" >"$download/sources.list"
+  apt+=(-o "Dir::Etc::SourceList=$download/sources.list" -o Dir::Etc::SourceParts=-
+    -o "Dir::State::Lists=$download/lists" -o "Dir::Cache=$download")
+  apt-get -qq "${apt[@]}" update || die 4 "cannot read Debian's suite $1"
+}
+
+# From 6.19 on the kernel and its modules are packages of their own, and the suite keeps only the latest modules.
+choose_backport() {
+  local wanted=${version/newest/}
+  use_suite trixie-backports
+  package=$(apt-cache "${apt[@]}" pkgnames "linux-image-${wanted:+$wanted.}" |
+    grep -x 'linux-image-[0-9.]*+deb13-cloud-amd64' | sort -V | tail -n 1 || true)
+  mapfile -t parts < <(apt-cache "${apt[@]}" depends "$package" 2>/dev/null | grep -Eo '<?linux-(binary|modules)-.*')
+  [[ -n $package && ${parts[*]} != *'<'* ]] || no_such_kernel
+}
+
+choose_package() {
+  case $version in
+    6.1) package=$(package_of linux-image-cloud-amd64) ;;
+    6.12)
+      # Debian 12 has it only in its security suite, which a bare debootstrap does not list.
+      [[ -n $(package_of linux-image-6.12-cloud-amd64) ]] || use_suite bookworm-security -security
+      package=$(package_of linux-image-6.12-cloud-amd64)
+      ;;
+    6.12-deb13) use_suite trixie && package=$(package_of linux-image-cloud-amd64) ;;
+    *) choose_backport ;;
+  esac
+  [[ -n $package ]] || die 4 "apt does not know Debian's kernel $version: run apt-get update"
 }
 
 fetch_kernel() {
-  local meta package download=$cache/download apt=(-o APT::Sandbox::User=root)
-  case $version in
-    6.1) meta=linux-image-cloud-amd64 ;;
-    6.12) meta=linux-image-6.12-cloud-amd64 ;;
-    *) die 2 "there is no kernel '$version': say 6.1 or 6.12" ;;
-  esac
+  local package parts=() part download=$cache/download apt=(-o APT::Sandbox::User=root)
+  [[ $version =~ ^([0-9]+\.[0-9]+(-deb13)?|newest)$ ]] || no_such_kernel
   [[ ! -d $kernel ]] || return 0
   rm -rf "$download" && mkdir "$download"
-  [[ -n $(package_of "$meta") ]] || use_security_suite "$download"
-  package=$(package_of "$meta")
-  [[ -n $package ]] || die 4 "apt does not know $meta: add bookworm-security to its sources, and run apt-get update"
-  (cd "$download" && apt-get -qq "${apt[@]}" download "$package") || die 4 "cannot download $package"
-  dpkg -x "$download"/*.deb "$download/tree"
-  mv "$download"/tree/boot/vmlinuz-* "$download/tree/vmlinuz"
+  choose_package
+  (cd "$download" && apt-get -qq "${apt[@]}" download "$package" "${parts[@]}") || die 4 "cannot download $package"
+  for part in "$download"/*.deb; do dpkg -x "$part" "$download/tree"; done
+  [[ -d $download/tree/lib ]] || ln -s usr/lib "$download/tree/lib"
+  find "$download/tree" -mindepth 2 -type f -name 'vmlinuz*' -exec mv {} "$download/tree/vmlinuz" \;
   find "$download/tree" -name '*.ko.xz' -exec xz -d {} +
   busybox depmod -b "$download/tree" "${package#linux-image-}"
   mv "$download/tree" "$kernel"
@@ -114,8 +137,9 @@ ln -s /proc/self/fd /new/dev/fd
 ln -s fd/0 /new/dev/stdin; ln -s fd/1 /new/dev/stdout; ln -s fd/2 /new/dev/stderr
 mount --bind /host$work /new/run/guest
 for share in ${shares[*]@Q}; do mount --bind "/host\$share" "/new\$share"; done
+# The modules are indexed by busybox, in a form that no other modprobe reads.
 chroot /new /bin/busybox sh -c 'mkdir -p /lib/modules; ln -sfn $kernel/lib/modules/* /lib/modules/
-  [ -e /sbin/modprobe ] || ln -s /bin/busybox /sbin/modprobe'
+  ln -sf /bin/busybox /sbin/modprobe'
 ip link set lo up
 if ip link set eth0 up 2>/dev/null; then ip address add 10.0.2.15/24 dev eth0; fi
 mount --move /proc /new/proc
