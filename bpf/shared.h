@@ -198,7 +198,7 @@ struct tracker_state {
   __u64 unused_to_cache_line[6];
   __u64 requests_sent;  // for the daemon to watch while it polls
   __u64 unused_to_next_cache_line[7];
-  __u64 awaiting_answer;  // the address of the thread that last sent a request
+  __u64 awaiting_answer;  // the address of the thread that last sent a request, or in compat mode may do so
   __u64 polling_core;     // one more than the request thread's; 0 while it sleeps
   __u64 unused_to_third_cache_line[6];
   __u64 early_answers;

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 
+#include "bpf/call_table.h"
 #include "fsd/base/failure.h"
 
 namespace xsync::tracker {
@@ -21,6 +22,19 @@ uint32_t run_program(int program, stopped_call& call) {
   return bpf_prog_test_run_opts(program, &run) == 0 ? run.retval : static_cast<uint32_t>(CASE_BUSY);
 }
 
+// The address of the path that the policy is sure to ask for, or 0. Fetching that first saves a run of the policy.
+uint64_t changed_path(const stopped_call& call) {
+  static const std::array<uint8_t, CALL_ROWS> positions = [] {
+    std::array<uint8_t, CALL_ROWS> found{};
+    found.fill(NO_ARGUMENT);
+    for (const CallEntry& entry : call_table()) {
+      if (entry.row.kind == CALL_OPEN || entry.row.kind == CALL_CHANGE) found.at(entry.number) = entry.row.b;
+    }
+    return found;
+  }();
+  return call.number < CALL_ROWS && positions[call.number] != NO_ARGUMENT ? call.arguments[positions[call.number]] : 0;
+}
+
 }  // namespace
 
 void Judge::open_case(const seccomp_notif& call) {
@@ -29,9 +43,11 @@ void Judge::open_case(const seccomp_notif& call) {
            .number = static_cast<uint32_t>(call.data.nr),
            .is_32_bit = call.data.arch != AUDIT_ARCH_X86_64};
   std::ranges::copy(call.data.args, call_.arguments);
+  if (!call_.is_32_bit) call_.missed = changed_path(call_);
 }
 
 std::optional<uint64_t> Judge::verdict(int judge_program) {
+  if (call_.missed != 0 && call_.window_count == 0) return std::nullopt;
   uint32_t outcome = CASE_BUSY;
   while ((outcome = run_program(judge_program, call_)) == CASE_BUSY) sched_yield();
   return outcome == CASE_JUDGED ? std::optional<uint64_t>(call_.txn) : std::nullopt;

@@ -255,10 +255,18 @@ void outlive_the_tree() {
   if (access("/run/systemd/system", F_OK) == 0) write_setting("/sys/fs/cgroup/cgroup.procs", "0");
 }
 
+// A caller that preempts the warden as it is answered costs two more switches, for the warden must still go back to
+// sleep. The warden has a session of its own, which the scheduler may weigh as a group.
+void outweigh_the_tree() {
+  setpriority(PRIO_PROCESS, 0, PRIO_MIN);
+  write_setting("/proc/self/autogroup", std::to_string(PRIO_MIN));
+}
+
 }  // namespace
 
 void run_warden(Fd link) {
   outlive_the_tree();
+  outweigh_the_tree();
   std::vector<WardedMount> mounts;
   for (auto& [device, connection] : connect_to_mounts()) {
     WardedMount mount{device, std::move(connection)};

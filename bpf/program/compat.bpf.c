@@ -3,6 +3,7 @@
 #define COMPAT 1
 #include "bpf/program/common_hooks.h"
 #include "bpf/program/holds.h"
+#include "bpf/program/polling.h"
 
 INLINE void issue_ticket(struct space* space, const struct thread* thread) {
   struct ticket* ticket = ticket_of(thread);
@@ -67,6 +68,7 @@ int call_enters(__u64* context) {
     judge_quiet(&unused, space, thread, &call);
   }
   admit(space, thread, &call);
+  if (thread->object.target == TARGET_MOUNT || PATH_KINDS >> (call.row.kind & 63) & 1) note_call_may_ask();
   return 0;
 }
 
@@ -76,6 +78,7 @@ int call_returns(__u64* context) {
   struct call call = {};
   struct space* space = 0;
   if (!decode_call(&call, &space, registers, registers->orig_ax, OUTSIDER_EXITS)) return 0;
+  stop_awaiting();
   struct thread* thread = current_thread(false);
   if (thread) {
     thread->made_request = owns_ticket(thread) && SEEN(ticket_of(thread)->was_used);
@@ -88,6 +91,13 @@ int call_returns(__u64* context) {
     raise_stamp(&space->dependency, newest());
     set_flags(space, SPACE_EXEMPT);
   }
+  return 0;
+}
+
+// On these kernels this is the only tracepoint that the scheduler passes before it looks at the thread's state.
+SEC("tp_btf/rcu_utilization")
+int thread_sleeps(void* context) {
+  poll_for_answer();
   return 0;
 }
 
