@@ -33,7 +33,7 @@ as_root=()
 [[ $EUID == 0 ]] || as_root=(sudo)
 "${as_root[@]}" tools/powercut/guest.sh -p -k 6.12
 if [[ ${#full[@]} != 0 ]]; then
-  "${as_root[@]}" tools/powercut/guest.sh -p -k 6.1
+  for kernel in 6.1 6.12-deb13 6.18 newest; do "${as_root[@]}" tools/powercut/guest.sh -p -k "$kernel"; done
   "${as_root[@]}" tests/system/make_image.sh
 fi
 

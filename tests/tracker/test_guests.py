@@ -1,4 +1,4 @@
-"""Compat mode on the kernels that need it, in QEMU."""
+"""The tracker on Debian's kernels, in QEMU."""
 
 import json
 import sys
@@ -8,7 +8,8 @@ import pytest
 from harness import BIN, ROOT, run
 
 GUEST = ROOT / "tools/powercut/guest.sh"
-KERNELS = pytest.mark.parametrize("kernel", ["6.12", "6.1"])
+# The mechanism that probing must find on each.
+KERNELS = {"6.1": "compat", "6.12": "compat", "6.12-deb13": "compat", "6.18": "compat", "newest": "gate"}
 
 
 def in_guest(kernel, script, timeout, *options):
@@ -28,12 +29,12 @@ def on_a_guests_mount(kernel, tmp_path, script, timeout):
 
 
 @pytest.mark.timeout(400)
-@pytest.mark.parametrize("kernel", ["6.12", pytest.param("6.1", marks=pytest.mark.full)])
-def test_mount_picks_compat_mode_and_answers_a_tree_early(kernel, tmp_path):
+@pytest.mark.parametrize("kernel", [k if k == "6.12" else pytest.param(k, marks=pytest.mark.full) for k in KERNELS])
+def test_mount_picks_its_mechanism_and_answers_a_tree_early(kernel, tmp_path):
     loop = "xsync run sh -c 'for i in $(seq 200); do echo $i > f; done; cat f'"
     output, status = on_a_guests_mount(kernel, tmp_path, loop, 380)
     assert "200" in output.split()
-    assert status["tracker"] == "compat"
+    assert status["tracker"] == KERNELS[kernel]
     # The clock commits too, as often as the emulator is slow.
     triggers = status["commits"]["by_trigger"]
     assert triggers["output"] + triggers["answer"] <= 10, status
@@ -51,25 +52,25 @@ def test_postmark_flushes_seldom(tmp_path):
     assert status["flushes"] < 200
 
 
-# What each boot runs of the tests in compat mode: their files, and an expression for pytest's -k.
+# What each boot runs of the tracker's tests: their files, and an expression for pytest's -k.
 PARTS = {
     "safe": ("channels", "test_safe or random_graph_loses"),
     "free": ("channels", "test_free or not_followed"),
     "precise": ("channels", "test_precise or bystander"),
     "controls": ("channels", "cut_channel"),
     # A bare "control" would match the mark of each test that has one. Chromium is too slow in an emulator.
-    "stalls": ("outputs paths waiting compat", "not compat-control and not browser"),
+    "stalls": ("outputs paths waiting compat", "not compat-control and not gate-control and not browser"),
 }
+RUNS = [(kernel, part) for kernel in KERNELS for part in (PARTS if kernel in ("6.1", "6.12") else ("safe", "stalls"))]
 
 
 @pytest.mark.full
 @pytest.mark.timeout(3600)
-@KERNELS
-@pytest.mark.parametrize("part", PARTS)
+@pytest.mark.parametrize(("kernel", "part"), RUNS)
 def test_channel_suite(kernel, part):
     names, chosen = PARTS[part]
     files = " ".join(f"tests/tracker/test_{name}.py" for name in names.split())
     suite = f"{sys.executable} -m pytest -q --full --color=no --timeout=1000 --durations=5 {files}"
-    output = in_guest(kernel, f"cd {ROOT}; XSYNC_ISOLATED=1 {suite} -k 'compat and ({chosen})'", 3500)
+    output = in_guest(kernel, f"cd {ROOT}; XSYNC_ISOLATED=1 {suite} -k '{KERNELS[kernel]} and ({chosen})'", 3500)
     print(output)
     assert " passed" in output.splitlines()[-1]

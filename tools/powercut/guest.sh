@@ -52,6 +52,7 @@ choose_backport() {
     grep -x 'linux-image-[0-9.]*+deb13-cloud-amd64' | sort -V | tail -n 1 || true)
   mapfile -t parts < <(apt-cache "${apt[@]}" depends "$package" 2>/dev/null | grep -Eo '<?linux-(binary|modules)-.*')
   [[ -n $package && ${parts[*]} != *'<'* ]] || no_such_kernel
+  ((${#parts[@]} == 0)) || parts+=("${package/image/base}")
 }
 
 choose_package() {
