@@ -75,7 +75,7 @@ def main(store: Path, work: Path) -> None:
         with open(source / "index.db", "rb") as database:  # as after a boot
             os.posix_fadvise(database.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         began = time.perf_counter()
-        xsync("mount", source, tops[files])
+        xsync("mount", "-o", "mode=tracked", source, tops[files])
         print(f"mount with {files} files: {time.perf_counter() - began:.2f} s", flush=True)
     compare(tops)
     began = time.perf_counter()
