@@ -12,7 +12,6 @@ function(xsync_unit_test name)
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} xsync_planted_faults GTest::gtest_main)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   add_test(NAME ${name} COMMAND ${name})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 600)
   add_dependencies(unit_tests ${name})
 endfunction()
 

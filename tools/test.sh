@@ -40,6 +40,6 @@ fi
 isolated=(tools/isolate.sh -t "$timeout_s")
 [[ $EUID == 0 ]] || isolated=(sudo '--preserve-env=XSYNC_BUILD,XSYNC_FULL' PYTHONDONTWRITEBYTECODE=1 "${isolated[@]}")
 if [[ $# == 0 ]]; then
-  ctest --test-dir "$XSYNC_BUILD" --parallel "$(nproc)" --output-on-failure
+  ctest --test-dir "$XSYNC_BUILD" --parallel "$(nproc)" --timeout "$timeout_s" --output-on-failure
 fi
 "${isolated[@]}" /usr/bin/python3 -m pytest -q --tb=short --durations=10 "${full[@]}" "${@:-tests}"
