@@ -34,6 +34,10 @@ def open_pam_session():
     return ctypes.CDLL(BIN.parent / "lib/pam_xsync.so").pam_sm_open_session(None, 0, len(words), words)
 
 
+def wardens():
+    return [int(pid) for pid in run(["pgrep", "-x", "xsync:warden", "-r", "S,R,D"], check=False).stdout.split()]
+
+
 def idle():
     """Stays alive and quiet: an exit could force the commit whose absence a control must show."""
     while True:

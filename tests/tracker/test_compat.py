@@ -14,16 +14,12 @@ import pytest
 from harness import BIN, in_child, run, wait_until, xsync
 from tracker.channel import new_file, unique_name
 from tracker.control import controlled, promised
-from tracker.stage import idle, open_pam_session
+from tracker.stage import idle, open_pam_session, wardens
 from tracker.syscalls import rename_self
 
 pytestmark = pytest.mark.parametrize("mechanism", ["compat"], indirect=True)
 PAM_IGNORE = 25
 AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
-
-
-def wardens():
-    return [int(pid) for pid in run(["pgrep", "-x", "xsync:warden", "-r", "S,R,D"], check=False).stdout.split()]
 
 
 def overwrite(directory):

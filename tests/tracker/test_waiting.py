@@ -1,9 +1,11 @@
 """The wait itself: nothing but the commit ends it, and the program notices nothing."""
 
+import contextlib
 import os
 import signal
 import threading
 import time
+import timeit
 from pathlib import Path
 
 import pytest
@@ -11,7 +13,7 @@ import pytest
 from harness import wait_until
 from tracker.channel import new_file
 from tracker.control import controlled, promised
-from tracker.stage import idle, spawn
+from tracker.stage import idle, spawn, wardens
 from tracker.syscalls import call, rename_self
 
 
@@ -68,15 +70,29 @@ def test_handled_signal_does_not_interrupt_a_held_write(stage):
     done.hear()
 
 
+def pause_briefly(pids):
+    for sent in (signal.SIGSTOP, signal.SIGCONT):
+        for pid in pids:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, sent)
+        time.sleep(0.005)
+
+
 def storm_interrupts_a_call(stage):
-    """Python's handlers do not have SA_RESTART."""
-    done, interrupted = stage.line(), stage.line()
+    """Python's handlers do not have SA_RESTART.
+
+    Only a call that the warden has yet to take can be broken off. So the warden is paused again and again.
+    """
+    ready, done, interrupted = stage.line(), stage.line(), stage.line()
 
     def work():
         caught = []
         signal.signal(signal.SIGALRM, lambda *_: caught.append(True))
         sink = os.open("/dev/null", os.O_WRONLY)
-        signal.setitimer(signal.ITIMER_REAL, 0.0003, 0.0003)
+        # In an emulator, signals at the usual pace would leave no time for anything but their handler.
+        interval_s = max(0.0003, min(timeit.repeat(lambda: call("write", sink, b"x", 1), number=20)))
+        ready.say()
+        signal.setitimer(signal.ITIMER_REAL, interval_s, interval_s)
         try:
             while len(caught) < 2000:
                 call("write", sink, b"x", 1)
@@ -87,7 +103,11 @@ def storm_interrupts_a_call(stage):
         done.say()
 
     stage.member(work)
-    done.hear(timeout_s=300)
+    ready.hear()
+    pids, deadline = wardens(), time.monotonic() + 300
+    while not done.has_news():
+        assert time.monotonic() < deadline, "the storm did not end"
+        pause_briefly(pids)
     return interrupted.has_news()
 
 
