@@ -5,7 +5,7 @@ pkg_check_modules(mnl REQUIRED IMPORTED_TARGET libmnl)
 file(GLOB program_headers CONFIGURE_DEPENDS program/*.h)
 set(program_flags -target bpf -mcpu=v3 -std=gnu11 -O2 -g -Wall $<$<BOOL:${XSYNC_WERROR}>:-Werror>
   -I${PROJECT_SOURCE_DIR} -I${CMAKE_SYSROOT}/usr/include/${CMAKE_LIBRARY_ARCHITECTURE})
-foreach(name gate compat restarts)
+foreach(name gate compat reentry restarts)
   set(source ${CMAKE_CURRENT_SOURCE_DIR}/program/${name}.bpf.c)
   add_custom_command(OUTPUT ${name}.skel.h
     COMMAND ${BPF_CLANG} ${program_flags} -c ${source} -o ${name}.full.o
@@ -21,7 +21,7 @@ add_library(xsync_enrol STATIC call_table.cc compat/enrol.cc compat/filter.cc co
 set_target_properties(xsync_enrol PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_link_libraries(xsync_enrol PUBLIC xsync_base)
 
-add_library(xsync_tracker STATIC config.cc holds.cc netfilter.cc packet_queue.cc programs.cc releaser.cc tracker.cc
-  compat/desk.cc compat/judge.cc compat/rewind.cc compat/warden.cc ${skeletons})
+add_library(xsync_tracker STATIC config.cc holds.cc netfilter.cc packet_queue.cc programs.cc reentry.cc releaser.cc
+  tracker.cc compat/desk.cc compat/judge.cc compat/rewind.cc compat/warden.cc ${skeletons})
 target_include_directories(xsync_tracker SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(xsync_tracker PUBLIC xsync_enrol PRIVATE PkgConfig::libbpf PkgConfig::mnl Threads::Threads)

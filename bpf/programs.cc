@@ -12,9 +12,11 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <optional>
 #include <span>
 
 #include "bpf/call_table.h"
+#include "bpf/reentry.h"
 #include "fsd/base/failure.h"
 #include "fsd/base/faults.h"
 // The generated skeletons name the types of the headers above.
@@ -56,6 +58,13 @@ std::string explain_refusal(int error, Mechanism mechanism) {
                      mechanism_name(mechanism), std::strerror(error));
 }
 
+// Why the mechanism cannot be used, if so, now that its loading has ended with `error`.
+std::optional<std::string> refusal_after(int error, Mechanism mechanism) {
+  if (error != 0) return explain_refusal(error, mechanism);
+  if (fault_planted("tracker_trusts_hooks") || hooks_are_never_skipped(mechanism == Mechanism::kGate)) return {};
+  return std::string(kHooksSkipped);
+}
+
 // The typed skeleton, and its untyped part, which owns it.
 template <typename Skeleton>
 std::pair<Skeleton*, std::shared_ptr<bpf_object_skeleton>> open_skeleton() {
@@ -84,9 +93,11 @@ Programs::Programs(const tracker_config& config, Mechanism wanted) {
   if (call_table().empty()) throw Failure(ExitCode::kNotAllowed, "the tracker knows the system calls of x86-64 only");
   if (!may_load_programs()) throw Failure(ExitCode::kNotAllowed, "the tracker needs root: mount with sudo");
   libbpf_set_print(log_libbpf);
-  int error = wanted == Mechanism::kCompat ? EOPNOTSUPP : load_gate(config);
-  if (error != 0 && wanted != Mechanism::kGate) error = load_compat(config);
-  if (error != 0) throw Failure(ExitCode::kNotAllowed, explain_refusal(error, mechanism_));
+  std::optional<std::string> refusal;
+  if (wanted != Mechanism::kCompat) refusal = refusal_after(load_gate(config), Mechanism::kGate);
+  if (wanted == Mechanism::kCompat || (refusal && wanted != Mechanism::kGate))
+    refusal = refusal_after(load_compat(config), Mechanism::kCompat);
+  if (refusal) throw Failure(ExitCode::kNotAllowed, *refusal);
 }
 
 int Programs::load_gate(const tracker_config& config) {

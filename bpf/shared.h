@@ -292,6 +292,17 @@ struct broken_call {
   __u64 number;
 };
 
+// The trial of reentry.cc. Each of its two threads makes a call with the cookie and its role as arguments.
+enum trial_role { TRIAL_RESIDENT, TRIAL_VISITOR };
+struct reentry_trial {
+  __u64 cookie;
+  __u64 slow_page;    // whose reader sleeps until the visitor has called
+  __u32 is_unpinned;  // the kernel did not tie the resident to its processor
+  __u32 is_inside;    // the resident is in the hook
+  __u32 saw_visitor;  // the hook has run for the visitor
+  __u32 may_leave;
+};
+
 // What stands in a ticket for the request's number, in compat mode.
 static inline __u64 thread_key(__u32 thread_id) { return (__u64)thread_id << 1U; }
 

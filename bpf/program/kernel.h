@@ -70,6 +70,7 @@ struct seccomp {
 struct task_struct {
   struct thread_info thread_info;
   unsigned __state, flags, ptrace;
+  unsigned short migration_disabled;
   int pid, tgid;
   struct mm_struct* mm;
   struct task_struct *group_leader, *real_parent, *parent;

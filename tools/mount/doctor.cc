@@ -9,6 +9,7 @@
 #include <system_error>
 
 #include "bpf/call_table.h"
+#include "bpf/reentry.h"
 #include "bpf/tracker.h"
 #include "fsd/base/helper_program.h"
 #include "fsd/base/parse.h"
@@ -59,6 +60,7 @@ Finding check_tracker(std::string& mechanism) {
     obstacle = failure.what();
   }
   if (obstacle && tracker::call_table().empty()) return {"tracker", false, *obstacle, "use an x86-64 machine"};
+  if (obstacle == tracker::kHooksSkipped) return {"tracker", false, *obstacle, "boot Linux 6.18 or an earlier one"};
   if (obstacle) {
     return {"tracker", false, *obstacle,
             ::geteuid() != 0 ? "mount as root; `sudo xsync doctor` says whether this kernel can then track"
