@@ -61,8 +61,8 @@ std::string explain_refusal(int error, Mechanism mechanism) {
 // Why the mechanism cannot be used, if so, now that its loading has ended with `error`.
 std::optional<std::string> refusal_after(int error, Mechanism mechanism) {
   if (error != 0) return explain_refusal(error, mechanism);
-  if (fault_planted("tracker_trusts_hooks") || hooks_are_never_skipped(mechanism == Mechanism::kGate)) return {};
-  return std::string(kHooksSkipped);
+  if (fault_planted("tracker_trusts_hooks")) return std::nullopt;
+  return std::optional<std::string>(doubt_about_hooks(mechanism == Mechanism::kGate));
 }
 
 // The typed skeleton, and its untyped part, which owns it.
@@ -116,6 +116,7 @@ int Programs::load_compat(const tracker_config& config) {
   mechanism_ = Mechanism::kCompat;
   const auto [compat, object] = open_skeleton<compat_bpf>();
   compat->rodata->config = config;
+  if (fault_planted("tracker_has_room_for_few_threads")) bpf_map__set_max_entries(compat->maps.threads, 16);
   if (const int error = -compat_bpf::load(compat)) return error;
   policy_ = object;
   state_ = &compat->bss->state;

@@ -10,8 +10,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <memory>
+#include <system_error>
 #include <thread>
 
 #include "bpf/programs.h"
@@ -23,11 +23,12 @@
 namespace xsync::tracker {
 namespace {
 
-bool move_to(int processor) {
+// The hook checks that it worked.
+void move_to(int processor) {
   cpu_set_t only;
   CPU_ZERO(&only);
   CPU_SET(processor, &only);
-  return sched_setaffinity(0, sizeof only, &only) == 0;
+  sched_setaffinity(0, sizeof only, &only);
 }
 
 // A page whose reader sleeps until wake(). Without userfaultfd it is an ordinary one, and only preemption can let the
@@ -63,25 +64,26 @@ Outcome stage_visit(reentry_trial& trial) {
   SlowPage page;
   trial.slow_page = page.address();
   const int processor = sched_getcpu();
-  std::atomic<bool> has_left = false;
   bool overlapped = false;
-  {
-    const std::jthread visitor([&] {
-      const bool is_there = move_to(processor);
-      while (live(trial.is_inside) == 0 && !has_left) usleep(200);
+  try {
+    const std::jthread visitor([&](const std::stop_token& resident_has_left) {
+      move_to(processor);
+      while (live(trial.is_inside) == 0 && !resident_has_left.stop_requested()) usleep(200);
       syscall(SYS_getpid, trial.cookie, TRIAL_VISITOR);
-      overlapped = is_there && live(trial.is_inside) != 0;
+      overlapped = live(trial.is_inside) != 0;
       live(trial.may_leave) = 1;
       page.wake();
     });
     const std::jthread resident([&] {
-      if (move_to(processor)) syscall(SYS_getpid, trial.cookie, TRIAL_RESIDENT);
-      has_left = true;
+      move_to(processor);
+      syscall(SYS_getpid, trial.cookie, TRIAL_RESIDENT);
     });
+  } catch (const std::system_error& error) {
+    fail_system("start a thread to try the kernel's hooks", error.code().value());
   }
   if (trial.saw_visitor == 0) return Outcome::kSkipped;
   if (trial.is_unpinned != 0) return Outcome::kUnpinned;
-  return overlapped ? Outcome::kReentered : Outcome::kUnknown;
+  return overlapped && trial.shares_processor != 0 ? Outcome::kReentered : Outcome::kUnknown;
 }
 
 Outcome try_hook(bool sleepable) {
@@ -96,12 +98,13 @@ Outcome try_hook(bool sleepable) {
 
 }  // namespace
 
-bool hooks_are_never_skipped(bool with_sleepable) {
-  const Outcome plain = try_hook(false);
-  if (plain == Outcome::kSkipped) return false;
-  if (plain != Outcome::kUnknown && !with_sleepable) return true;
+std::optional<std::string_view> doubt_about_hooks(bool with_sleepable) {
+  Outcome outcome = try_hook(false);
   // A kernel that preempts nothing now can be told to later, so only a hook that sleeps shows what it would do then.
-  return try_hook(true) == Outcome::kReentered;
+  if (outcome == Outcome::kUnknown || (outcome != Outcome::kSkipped && with_sleepable)) outcome = try_hook(true);
+  if (outcome == Outcome::kSkipped) return kHooksSkipped;
+  if (outcome != Outcome::kUnknown) return std::nullopt;
+  return "the trial of the kernel's BPF hooks proved nothing: allow userfaultfd, or set XSYNC_BPF_LOG=1 to see why";
 }
 
 }  // namespace xsync::tracker

@@ -5,6 +5,7 @@
 // unchecked. No flag tells of this, so it is tried.
 #pragma once
 
+#include <optional>
 #include <string_view>
 
 namespace xsync::tracker {
@@ -12,7 +13,7 @@ namespace xsync::tracker {
 inline constexpr std::string_view kHooksSkipped =
     "this kernel may skip a BPF hook while another thread is inside it, which would let output leave early";
 
-// True only on proof. Needs the privilege to load programs.
-bool hooks_are_never_skipped(bool with_sleepable);
+// Nothing, if there is proof that no hook is ever skipped. Needs the privilege to load programs.
+std::optional<std::string_view> doubt_about_hooks(bool with_sleepable);
 
 }  // namespace xsync::tracker

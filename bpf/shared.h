@@ -296,10 +296,13 @@ struct broken_call {
 enum trial_role { TRIAL_RESIDENT, TRIAL_VISITOR };
 struct reentry_trial {
   __u64 cookie;
-  __u64 slow_page;    // whose reader sleeps until the visitor has called
-  __u32 is_unpinned;  // the kernel did not tie the resident to its processor
+  __u64 slow_page;  // whose reader sleeps until the visitor has called
+  __u32 processor;  // the resident's
+  __u32 fork_is_unpinned;
+  __u32 is_unpinned;  // the kernel tied the thread to its processor neither there nor in the resident's call
   __u32 is_inside;    // the resident is in the hook
   __u32 saw_visitor;  // the hook has run for the visitor
+  __u32 shares_processor;
   __u32 may_leave;
 };
 

@@ -80,8 +80,11 @@ INLINE bool is_short_of_memory(void) {
 
 VERIFIED_APART int add_thread(__u64 task) {
   struct thread thread = {.id = thread_id((struct task_struct*)task)};
-  if (bpf_map_update_elem(&threads, &task, &thread, BPF_ANY) == 0 && thread.id)
+  if (bpf_map_update_elem(&threads, &task, &thread, BPF_ANY) != 0) {
+    lose_track();
+  } else if (thread.id) {
     bpf_map_update_elem(&tasks, &thread.id, &task, BPF_ANY);
+  }
   return 0;
 }
 

@@ -30,6 +30,7 @@ int call_enters(__u64* context) {
   if (!space && outsider_enters(&call)) space = space_of(current_task());
   if (!space) return 0;
   struct thread* thread = current_thread(true);
+  if (!thread) become_opaque(space);  // the call may go on forwarding changes after its wait
   struct verdict verdict = {thread ? 0 : newest()};
   if (thread) {
     judge(&verdict, space, thread, &call);

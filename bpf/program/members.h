@@ -1,6 +1,8 @@
 // Who is a member, who is exempt, and how a process joins.
 #pragma once
 
+#include <asm-generic/errno.h>
+
 #include "bpf/program/caller.h"
 
 INLINE struct space* space_of(struct task_struct* task) {
@@ -32,19 +34,28 @@ VERIFIED_APART truth is_exempt(void) {
 
 INLINE bool is_crowded(void) { return SEEN(state.space_count) >= SPACES_WHEN_CROWDED; }
 
+// The kernel gives up on a map's lock that is held for too long.
+INLINE bool is_lock_failure(int error) { return error && error != -EEXIST && error != -ENOENT && error != -E2BIG; }
+
 // Nobody gets a new dependency while the map is crowded, and fork and exec wait, so a process that finds it full
 // loses nothing by staying out.
 INLINE void add_space(struct task_struct* task, struct space* space) {
   const __u64 key = space->flags & SPACE_BORROWED ? (__u64)task : (__u64)READ(task, mm);
   space->pid = process_id(task);
-  if (key && bpf_map_update_elem(&spaces, &key, space, BPF_NOEXIST) == 0) __sync_fetch_and_add(&state.space_count, 1);
+  if (!key) return;
+  int error = bpf_map_update_elem(&spaces, &key, space, BPF_NOEXIST);
+  if (is_lock_failure(error)) error = bpf_map_update_elem(&spaces, &key, space, BPF_NOEXIST);
+  if (is_lock_failure(error)) lose_track();
+  if (!error) __sync_fetch_and_add(&state.space_count, 1);
 }
 
 INLINE void remove_space(__u64 key) {
   const struct space* space = bpf_map_lookup_elem(&spaces, &key);
   if (!space) return;
   const bool opaque = space->flags & SPACE_OPAQUE;
-  if (bpf_map_delete_elem(&spaces, &key) != 0) return;
+  const int error = bpf_map_delete_elem(&spaces, &key);
+  if (is_lock_failure(error)) lose_track();  // the next address space in this place would be taken for a member
+  if (error) return;
   __sync_fetch_and_add(&state.space_count, -1);
   if (opaque) __sync_fetch_and_add(&state.busy[BUSY_OPAQUE], -1);
 }

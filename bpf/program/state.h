@@ -115,6 +115,10 @@ INLINE __u32* busy_counter(__u32 slot) {
 
 INLINE __u32 busy(enum busy_reason reason, __u64 key) { return SEEN(*busy_counter(busy_slot(reason, key))); }
 
+// The kernel has refused to record something, and nothing will tell when that stops mattering. From now on every answer
+// is late.
+INLINE void lose_track(void) { __sync_fetch_and_or(&state.busy[BUSY_OPAQUE], 1U << 30); }
+
 // Raises a counter until the call returns or the thread ends. A call raises at most two.
 INLINE void be_busy(struct thread* thread, __u32 slot) {
   __sync_fetch_and_add(busy_counter(slot), 1);

@@ -132,6 +132,30 @@ def test_nested_run_shares_the_warden(stage):
     assert stage.mount.sh("cat count") == "1\n"
 
 
+@pytest.mark.parametrize(("faults", "late"), [(["tracker_has_room_for_few_threads"], True), ([], False)])
+def test_answers_are_late_once_an_outsider_cannot_be_recorded(make_stage, faults, late):
+    stage = make_stage(faults=faults)
+    ready, cue = stage.line(), stage.line()
+
+    def write_on_cue():
+        file = new_file()
+        ready.say()
+        cue.listen()
+        for _ in range(20):
+            os.write(file, b"x")
+        ready.say()
+
+    stage.member(write_on_cue)
+    ready.hear()
+    for _ in range(20):
+        stage.outsider(lambda: (os.stat(stage.mount.path), ready.say(), idle()))
+    ready.hear(20)
+    before = stage.commits()
+    cue.say()
+    ready.hear()
+    assert (stage.commits() - before >= 20) == late
+
+
 def test_setuid_program_keeps_its_privilege(stage):
     program = stage.mount.path.with_name("id-as-root")
     run(["install", "-m", "4755", "/usr/bin/id", program])

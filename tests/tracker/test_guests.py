@@ -54,8 +54,12 @@ def test_postmark_flushes_seldom(tmp_path):
 
 # Members in their hooks, and a real-time process that preempts them. Prints the hooks that the kernel then skipped.
 PREEMPTION = """
-    for _ in 1 2 3; do timeout 6 xsync run sh -c 'while :; do echo x > f; read -r _ < f; done' >/dev/null 2>&1 & done
-    timeout 6 chrt --fifo 1 /usr/bin/python3 -c 'while True: __import__("time").sleep(0.0002)' || wait
+    for n in 1 2 3; do
+        xsync run sh -c ": > /tmp/began$n; until [ -e /tmp/end ]; do echo x > f; read -r _ < f; done" &
+        until [ -e /tmp/began$n ]; do sleep 0.1; done
+    done
+    chrt --fifo 1 /usr/bin/python3 -Ic 'for _ in range(4000): __import__("time").sleep(0.001)'
+    : > /tmp/end; wait
     echo skipped: $(bpftool prog show | awk '/recursion_misses/ && $4 != "thread_sleeps" { print $4 }')
 """
 
@@ -70,7 +74,7 @@ def skipped_hooks(kernel, tmp_path, **how):
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_no_hook_is_skipped(kernel, tmp_path):
     skipped, status = skipped_hooks(kernel, tmp_path)
-    assert status["tracker"] == "compat" and status["answers"]["early"] > 0
+    assert status["tracker"] == "compat" and status["answers"]["early"] >= 100
     assert not skipped
 
 
