@@ -3,6 +3,7 @@
 import gc
 import inspect
 import itertools
+import os
 import resource
 import tempfile
 from pathlib import Path
@@ -43,8 +44,24 @@ def planted():
     return ()
 
 
+def open_descriptors():
+    """Without the one that lists them."""
+    return {int(name) for name in os.listdir("/proc/self/fd") if os.path.lexists(f"/proc/self/fd/{name}")}
+
+
 @pytest.fixture
-def make_stage(disk_and_mount, mechanism, planted):
+def descriptors_closed():
+    """Members inherit what a test leaves open. With hundreds of descriptors an exit waits, and hides a cut channel."""
+    before = open_descriptors()
+    yield
+    if open_descriptors() - before:
+        gc.collect()  # or a dead socket would close its number again, once that is another's
+        for left in open_descriptors() - before:
+            os.close(left)
+
+
+@pytest.fixture
+def make_stage(disk_and_mount, descriptors_closed, mechanism, planted):
     """Mounts again only if the options or the faults differ from the last test's."""
     disk, mount = disk_and_mount
     stages = []
