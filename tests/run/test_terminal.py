@@ -1,11 +1,15 @@
 """`xsync run` between a command and its terminal."""
 
 import os
+import signal
+import sys
 import termios
+import time
+from pathlib import Path
 
 import pytest
 
-from harness import wait_until
+from harness import run, wait_until
 from run.screen import Screen
 
 BASH = ["bash", "--norc", "--noprofile", "--noediting", "+o", "history", "-bi"]
@@ -36,6 +40,23 @@ def test_the_terminal_gets_the_same_bytes(script):
         expected = plain.rest()
         assert expected and relayed.rest() == expected
         assert relayed.process.wait(20) == 0
+
+
+def test_output_still_in_the_buffer_is_unchanged_if_the_pty_ends_before_the_status_comes(tmp_path):
+    script = "seq 20000; : > printed; until [ -e go ]; do sleep 0.01; done"
+    # A write that blocks would keep the terminal's modes from changing, and hide the fault.
+    unblocked = [sys.executable, "-c", "import os, sys; os.set_blocking(1, False); os.execvp('xsync', sys.argv[1:])"]
+    with Screen([*unblocked, "xsync", "run", "sh", "-c", script], cwd=tmp_path) as screen:
+        relay = screen.process.pid
+        wait_until((tmp_path / "printed").exists, "the command to print")
+        time.sleep(0.2)  # for the relay to read the rest
+        os.kill(relay, signal.SIGSTOP)
+        (tmp_path / "go").touch()
+        [monitor] = run(["pgrep", "--parent", relay]).stdout.split()
+        wait_until(lambda: ") Z " in Path(f"/proc/{monitor}/stat").read_text(), "the monitor to end")
+        os.kill(relay, signal.SIGCONT)
+        time.sleep(0.2)  # for it to find that, while its writer still waits for room
+        assert screen.rest() == b"".join(b"%d\r\n" % line for line in range(1, 20001))
 
 
 def test_redirected_descriptors_are_not_terminals():

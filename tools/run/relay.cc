@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "fsd/base/failure.h"
 
@@ -49,11 +50,7 @@ class Relay {
     monitor_.reset();
     queue_.reset();
     for (const auto& stream : plumbing_.streams) stream->drain_source();
-    if (terminal_ != nullptr) {
-      leave_terminal();
-      terminal_->hang_up();
-      terminal_ = nullptr;
-    }
+    if (terminal_ != nullptr) hang_up();
     // A pipe's reader may never read, and there is nobody left to pass signals to.
     for (const int signal : {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP}) change_mask(SIG_UNBLOCK, signal);
     for (const auto& stream : plumbing_.streams) stream->stop_writer();
@@ -90,8 +87,7 @@ class Relay {
     // On the real terminal the key would also have reached the script that runs us.
     if (const int signal = terminal_->serve(watches, monitor_->command())) kill(0, signal);
     if (!plumbing_.streams[0]->has_source()) {
-      terminal_->hang_up();
-      terminal_ = nullptr;
+      hang_up();
     } else if (!foreground_ && terminal_->in_foreground()) {
       resume();
     }
@@ -154,6 +150,11 @@ class Relay {
     plumbing_.streams[0]->flush();
     terminal_->give_back();
     plumbing_.streams[0]->strip_carriage_returns(terminal_->adds_carriage_returns());
+  }
+
+  void hang_up() {
+    leave_terminal();
+    std::exchange(terminal_, nullptr)->hang_up();
   }
 
   // The command has left processes that can still write. Its status must not wait for them, so a child serves them.
