@@ -14,5 +14,8 @@ done
 "${bench[@]}" --fetch "$@"
 "$root/tools/build.sh" -DXSYNC_TESTS=ON >&2
 isolated=("$root/tools/isolate.sh" -t 14400)
-[[ $EUID == 0 ]] || isolated=(sudo "${isolated[@]}")
-exec "${isolated[@]}" "${bench[@]}" "$@"
+if [[ $EUID != 0 ]]; then
+  isolated=(sudo "${isolated[@]}")
+  trap 'sudo chown -R --from=root --reference="$XSYNC_BUILD" "$XSYNC_BUILD"' EXIT # the results are the user's
+fi
+"${isolated[@]}" "${bench[@]}" "$@"

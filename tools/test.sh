@@ -38,7 +38,11 @@ if [[ ${#full[@]} != 0 ]]; then
 fi
 
 isolated=(tools/isolate.sh -t "$timeout_s")
-[[ $EUID == 0 ]] || isolated=(sudo '--preserve-env=XSYNC_BUILD,XSYNC_FULL' PYTHONDONTWRITEBYTECODE=1 "${isolated[@]}")
+if [[ $EUID != 0 ]]; then
+  isolated=(sudo '--preserve-env=XSYNC_BUILD,XSYNC_FULL' PYTHONDONTWRITEBYTECODE=1 "${isolated[@]}")
+  # Tests that install or package leave files of root's in the build, on which the user's own cpack would fail.
+  trap 'sudo chown -R --from=root --reference="$XSYNC_BUILD" "$XSYNC_BUILD"' EXIT
+fi
 if [[ $# == 0 ]]; then
   ctest --test-dir "$XSYNC_BUILD" --parallel "$(nproc)" --timeout "$timeout_s" --output-on-failure
 fi
