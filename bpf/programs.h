@@ -1,4 +1,4 @@
-// The BPF programs of one mount, loaded into the kernel. The only file that knows the generated skeletons.
+// The BPF programs of one mount, loaded into the kernel. The only file that knows their generated skeletons.
 #pragma once
 
 #include <atomic>
