@@ -100,9 +100,30 @@ def commits_forced(stage, kind, rounds):
 
 @channels(lambda kind: kind.free)
 def test_free(stage, kind):
-    # Each end of file takes a channel of its own. Of 1,000 a few share a slot in the tracker's table, and so wait.
-    rounds = 200 if issubclass(kind, stream_channels.EndOfFile) else EXCHANGES
-    assert commits_forced(stage, kind, rounds) <= A_FEW_COMMITS
+    assert commits_forced(stage, kind, EXCHANGES) <= A_FEW_COMMITS
+
+
+def test_channels_that_hash_alike_are_all_followed(stage):
+    """With one slot for each hash, about seven of these would find theirs taken."""
+    cue, news = stage.line(), stage.line()
+
+    def tell_each():
+        channels = [os.eventfd(0) for _ in range(2000)]
+        file = os.open(unique_name(), os.O_WRONLY | os.O_CREAT)
+        news.say()
+        cue.listen()
+        for channel in channels:
+            os.write(file, b"x")
+            os.eventfd_write(channel, 1)
+        news.say()
+        idle()
+
+    stage.member(tell_each)
+    news.hear()
+    before = stage.mount.status()["commits"]["by_trigger"]["output"]
+    cue.say()
+    news.hear(timeout_s=900)
+    assert stage.mount.status()["commits"]["by_trigger"]["output"] - before <= 2
 
 
 def test_control_channel_that_is_not_followed_forces_commits(stage):
