@@ -67,6 +67,24 @@ enum { SEGMENT_SLOTS = 1 << 12 };
 // The group of each System V segment, by a hash of its id. Two that collide are bridged.
 __u64 segment_groups[SEGMENT_SLOTS];
 
+// The key of each segment that members have attached. Its status will not do, since other channels take its slot in
+// time. Two that collide stand for every key.
+#define ANY_SEGMENT (~0ULL)
+__u64 attached_segments[SEGMENT_SLOTS];
+
+INLINE __u64* attached_segment(__u64 key) { return &attached_segments[(key >> 20) & (SEGMENT_SLOTS - 1)]; }
+
+INLINE void note_segment_attached(__u64 key) {
+  const __u64 other = __sync_val_compare_and_swap(attached_segment(key), 0, key);
+  if (other && other != key) __sync_lock_test_and_set(attached_segment(key), ANY_SEGMENT);
+}
+
+INLINE bool may_be_members_segment(__u64 key) {
+  const enum status status = status_of(key);
+  const __u64 attached = SEEN(*attached_segment(key));
+  return status == MADE_INSIDE || (status != GIVEN_AWAY && (attached == key || attached == ANY_SEGMENT));
+}
+
 VERIFIED_APART int follow_exposure(struct member* member) {
   GIVEN(member);
   const __u64 epoch = SEEN(state.memory_epoch);
@@ -99,6 +117,7 @@ VERIFIED_APART __u32 flags_of_call(struct member* member, const struct call* cal
   if (call->row.a == NO_ARGUMENT) {
     const __u64 key = ipc_key(IPC_MEMORY, argument(call, 0));
     if (status_of(key) != MADE_INSIDE) return MEMBER_EXPOSED;
+    note_segment_attached(key);
     share_memory(member, &segment_groups[(key >> 20) & (SEGMENT_SLOTS - 1)], 0);
     return MEMBER_SHARES;
   }
@@ -119,7 +138,7 @@ VERIFIED_APART int note_mapping(const struct call* call, struct member* member, 
   if (member && !is_exposed(current_task(), member)) return 0;
   if (call->row.a == NO_ARGUMENT) {
     const __u64 key = ipc_key(IPC_MEMORY, argument(call, 0));
-    if (status_of(key) != MADE_INSIDE) return 0;
+    if (!may_be_members_segment(key)) return 0;
     note_given_away(key);
     __sync_fetch_and_add(&state.memory_epoch, 1);
   } else if (!(argument(call, call->row.b) & MAP_ANONYMOUS)) {

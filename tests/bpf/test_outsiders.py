@@ -375,3 +375,44 @@ def test_memory_of_members_shows_nothing_early_to_one_that_maps_it_later(stage, 
         own.append(attach(key, os.O_CREAT))
 
     promised(not sees_during_a_stall(stage, lambda: ctypes.memset(own[0], 1, 1), as_exempt(lambda: sees), make))
+
+
+@pytest.mark.full
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("mechanism", ["compat"], indirect=True)
+@controlled
+def test_outsider_that_attaches_an_old_segment_is_noticed(stage):
+    """Millions of channels come and go first, and take the segment's place in their table."""
+    key, attach = int(unique_name()[:7], 16), MEMORIES["System V"]
+    ready, cue, news = stage.line(), stage.line(), stage.line()
+
+    def act():
+        memory, file = attach(key, os.O_CREAT), new_file()
+        ready.say()
+        for _ in range(8000):
+            pipes = [os.pipe() for _ in range(400)]
+            os.closerange(pipes[0][0], pipes[-1][1] + 1)
+        ready.say()
+        cue.listen()
+        os.write(file, b"x")
+        ctypes.memset(memory, 1, 1)
+        idle()
+
+    def look():
+        memory = attach(key, 0)
+        ready.say()
+        while ctypes.string_at(memory, 1) != b"\1":
+            time.sleep(0.001)
+        news.say()
+        idle()
+
+    stage.member(act)
+    ready.hear(2, timeout_s=1500)
+    stage.outsider(look)
+    ready.hear()
+    stage.settle()
+    stage.disk.stall(30)
+    cue.say()
+    promised(not news.has_news(1))
+    stage.disk.resume()
+    news.hear()
