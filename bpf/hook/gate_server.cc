@@ -11,6 +11,7 @@
 
 #include "bpf/interface/tracker.h"
 #include "libxsync/base/failure.h"
+#include "libxsync/base/urgency.h"
 #include "libxsync/fuse/connection.h"
 
 namespace xsync::gate {
@@ -67,6 +68,7 @@ void GateServer::open_up_to(Txn durable) {
 }
 
 void GateServer::serve() {
+  set_urgent(true);
   std::array<char, FUSE_MIN_READ_BUFFER> buffer;
   std::array<pollfd, 2> waits{{{device_, POLLIN, 0}, {stop_.get(), POLLIN, 0}}};
   while (waits[1].revents == 0) {

@@ -17,6 +17,7 @@
 #include "bpf/module/device.h"
 #include "bpf/module/orphans.h"
 #include "libxsync/base/check.h"
+#include "libxsync/base/urgency.h"
 // The generated skeleton names the types of the headers above.
 #include "module.skel.h"
 
@@ -31,6 +32,7 @@ class HeldThreads final : public Waiters {
   void adopt_leftovers() override { ::ioctl(device_, XSYNC_IOC_WANTED, &wanted_); }
 
   bool await_news(int wake) override {
+    set_urgent(true);
     std::array<pollfd, 2> sources{{{wake, POLLIN, 0}, {device_, POLLIN, 0}}};
     ::poll(sources.data(), sources.size(), -1);
     ::ioctl(device_, XSYNC_IOC_WANTED, &wanted_);

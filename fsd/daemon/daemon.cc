@@ -94,8 +94,8 @@ class Daemon {
     if (sync_barrier_) durable = std::max(sync_barrier_->publishable(durable), past_barrier);
     tracking_.note_durable(durable);
     state_.durable = std::max(state_.durable.load(), durable);
-    server_->wake();
     if (gate_) gate_->open_up_to(durable);
+    server_->wake();
   }
 
   void enter(Phase phase) {

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "libxsync/base/failure.h"
+#include "libxsync/base/urgency.h"
 #include "libxsync/fuse/connection.h"
 #include "libxsync/fuse/message.h"
 
@@ -20,6 +21,10 @@ using Clock = PollPolicy::Clock;
 
 // The tracker does not count a FORGET, and the caller that was just woken may be queued on this very core.
 constexpr std::chrono::microseconds kLongestSpin{12};
+
+// A stream of requests must not keep ordinary threads off this core.
+constexpr std::chrono::milliseconds kLongestUrgentRun{2};
+constexpr std::chrono::microseconds kShortestSleep{20};
 
 // Leaves the core's resources to its other hardware thread.
 void relax_core() {
@@ -39,13 +44,17 @@ Device::Device(int fd, uint32_t poll_us, tracker::Tracking& tracking)
 }
 
 Device::Received Device::receive(std::span<char> buffer, const std::function<void()>& spare_work) {
+  if (urgent_until_ && Clock::now() > *urgent_until_) end_urgency();
   std::optional<uint64_t> requests_sent = tracking_.requests_sent();
   std::optional<Received> received = try_receive(buffer);
   if (std::exchange(expects_request_, false) || received) return received.value_or(Received{Event::kWoken});
 
   const Clock::time_point start = Clock::now();
   const Clock::time_point poll_until = start + polling_.allowance(start);
-  if (poll_until > start) spare_work();
+  if (poll_until > start) {
+    end_urgency();
+    spare_work();
+  }
   while (!received) {
     const bool polls = Clock::now() < poll_until;
     tracking_.note_polling(polls);
@@ -77,9 +86,22 @@ void Device::pause(std::optional<uint64_t> requests_sent) const {
   while (requests_sent == tracking_.requests_sent() && Clock::now() < end) relax_core();
 }
 
+void Device::end_urgency() {
+  urgent_until_.reset();
+  set_urgent(false);
+}
+
 void Device::sleep() {
+  const Clock::time_point start = Clock::now();
+  if (has_slept_) {
+    set_urgent(true);
+    urgent_until_ = start + kLongestUrgentRun;
+  }
   std::array<pollfd, 3> fds{{{fd_, POLLIN, 0}, {wake_fd_.get(), POLLIN, 0}, {watched_fd_, POLLIN, 0}}};
   if (poll(fds.data(), fds.size(), -1) < 0 && errno != EINTR) fail_system("wait for the FUSE device", errno);
+  const Clock::time_point end = Clock::now();
+  has_slept_ = end - start >= kShortestSleep;
+  if (has_slept_ && urgent_until_) urgent_until_ = end + kLongestUrgentRun;
   eventfd_t wakes = 0;
   if (fds[1].revents != 0 && eventfd_read(wake_fd_.get(), &wakes) == 0) woken_ = true;
   if (fds[2].revents != 0) woken_ = true;

@@ -31,6 +31,9 @@ class Device {
   // Throws a Failure if the device fails.
   Received receive(std::span<char> buffer, const std::function<void()>& spare_work);
 
+  // The caller of receive() wakes as a real-time thread. That ends by itself if it polls, or goes on without sleeping.
+  void end_urgency();
+
   // Whether no request waits to be read. If one does, receive() will return even if its caller withdraws it.
   bool is_empty();
 
@@ -60,6 +63,8 @@ class Device {
   bool expects_request_ = false;
   std::atomic<bool> woken_ = false;
   PollPolicy polling_;
+  std::optional<PollPolicy::Clock::time_point> urgent_until_;
+  bool has_slept_ = true;  // false if the last sleep() returned at once
 };
 
 }  // namespace xsync::fuse

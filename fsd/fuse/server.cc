@@ -57,6 +57,7 @@ void Server::Loop::run(FileSystem& fs, maintenance::Service* maintenance) {
   }
   device_.wake();  // a `sync` may be waiting already
   serve(*dispatcher_, fs);
+  device_.end_urgency();
   stopping_ = true;
   apply_held_changes(*dispatcher_, fs);
   dispatcher_->finish();

@@ -1,6 +1,7 @@
 #include "fsd/fuse/worker_pool.h"
 
 #include <pthread.h>
+#include <sys/resource.h>
 
 #include <system_error>
 #include <utility>
@@ -54,7 +55,10 @@ void WorkerPool::drain() {
 }
 
 void WorkerPool::start_worker() {
-  threads_.emplace_back([this] { run_worker(); });
+  threads_.emplace_back([this, niceness = ::getpriority(PRIO_PROCESS, 0)] {
+    ::setpriority(PRIO_PROCESS, 0, niceness);  // it is not inherited from a thread that has been urgent
+    run_worker();
+  });
 }
 
 void WorkerPool::run_worker() {

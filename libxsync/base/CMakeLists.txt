@@ -1,4 +1,4 @@
-xsync_library(xsync_base acl.cc check.cc failure.cc fd.cc helper_program.cc mount_table.cc parse.cc text.cc)
+xsync_library(xsync_base acl.cc check.cc failure.cc fd.cc helper_program.cc mount_table.cc parse.cc text.cc urgency.cc)
 target_link_libraries(xsync_base PUBLIC fmt::fmt Threads::Threads PRIVATE PkgConfig::mount)
 set_target_properties(xsync_base PROPERTIES POSITION_INDEPENDENT_CODE ON)
 

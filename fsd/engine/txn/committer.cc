@@ -7,6 +7,7 @@
 #include <system_error>
 
 #include "fsd/engine/journal/steps.h"
+#include "libxsync/base/urgency.h"
 
 namespace xsync {
 namespace {
@@ -173,6 +174,7 @@ void Committer::write_ahead(Lock& lock) {
   congested_ = false;
   progress_.notify_all();
   lock.unlock();
+  set_urgent(false);
   options_.on_relief();
   const Clock::time_point began = Clock::now();
   const uint64_t more_bytes = journal_.write_ahead(start, open_bytes - sizeof(CommitHeader));
@@ -201,6 +203,7 @@ void Committer::commit_oldest(Lock& lock) {
   const bool relieves = std::exchange(relief_owed_, false);
   retry_now_ = false;
   lock.unlock();
+  set_urgent(options_.threaded && (trigger == Trigger::kOutput || trigger == Trigger::kAnswer) && !relieves);
   if (relieves) options_.on_relief();
 
   const Clock::time_point began = Clock::now();
