@@ -42,9 +42,8 @@ int call_returns(__u64* context) {
 }
 
 // What the daemon may leave to the tracker, for a request of the current thread.
-INLINE __u32 ticket_for(const struct member* member, __u32 opcode) {
+INLINE __u32 ticket_for(const struct member* member, struct thread* thread, __u32 opcode) {
   enum { FUSE_READ = 15 };
-  struct thread* thread = current_thread(false);
   if (thread && thread->in_call) {
     if (opcode != FUSE_READ) thread->made_request = true;
     return thread->ticket;
@@ -70,8 +69,11 @@ int request_leaves(__u64* context) {
   const __u64 unique = READ(request, in.h.unique);
   struct ticket* ticket = &state.tickets[ticket_slot(unique)];
   ticket->dependency = dependency(member);
+  struct thread* thread = current_thread(false);
+  ticket->late_end = thread ? thread->late_end : 0;
+  const __u32 bits = in_background ? TICKET_READ : ticket_for(member, thread, READ(request, in.h.opcode));
   barrier();
-  ticket->word = unique << TICKET_BITS | (in_background ? TICKET_READ : ticket_for(member, READ(request, in.h.opcode)));
+  ticket->word = unique << TICKET_BITS | bits;
   return 0;
 }
 

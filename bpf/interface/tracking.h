@@ -69,6 +69,9 @@ class Tracking {
   // the caller's dependency in hand.
   virtual Txn release_point(const Request& request) = 0;
 
+  // Whether the write that ends at this offset is its call's last, and its caller is about to wait for the commit.
+  virtual bool ends_late_write(uint64_t /*unique*/, pid_t /*tid*/, uint64_t /*end*/) const { return false; }
+
   // Why the latest release_point() was not an early answer.
   virtual Lateness lateness() const { return Lateness::kUntracked; }
 

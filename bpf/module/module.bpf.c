@@ -132,6 +132,7 @@ VERIFIED_APART truth forget_mount_if_gone(void) {
 INLINE int wait_for(struct xsync_exchange* shared, const struct verdict* verdict, __s32 call_number) {
   if (!must_wait(verdict)) return XSYNC_GO;
   shared->txn = verdict->txn;
+  notes_in(shared)->target = verdict->target;
   notes_in(shared)->then_leaves = verdict->then_leaves;
   begin_hold((__u32)bpf_get_current_pid_tgid(), verdict->txn, call_number, verdict->target);
   return XSYNC_WAIT;
@@ -229,7 +230,7 @@ int module_reports(void* context) {
   switch (shared->event) {
     case XSYNC_WAIT_OVER:
       end_hold((__u32)bpf_get_current_pid_tgid());
-      end_wait(&(struct verdict){.then_leaves = notes->then_leaves});
+      end_wait(&(struct verdict){.target = notes->target, .then_leaves = notes->then_leaves});
       return XSYNC_GO;
     case XSYNC_MAPPING:
       notes->mapping_flags |= flags_of_found_mapping(shared->file, shared->is_shared);

@@ -125,6 +125,7 @@ INLINE bool controls_inside(const struct object* object, const struct call* call
 INLINE void admit_change(const struct member* member, struct thread* thread, const struct call* call) {
   const bool is_sync = call->row.kind == CALL_ALTER && call->row.d == SYNCS_FILE;
   if (call->row.kind == CALL_WRITE) thread->is_late = choose_late_write(member, thread);
+  if (HOLDS_ANYONE && thread->is_late) thread->late_end = end_of_write(thread->object.file, call);
   if (is_sync) thread->is_late = count_sync(member, thread->object.in);
   if (is_sync || thread->is_late) thread->ticket |= TICKET_WAITS;
   if (is_sync || HOLDS_ANYONE || !thread->is_late) thread->ticket |= TICKET_CHANGE;

@@ -4,6 +4,7 @@
 #include "bpf/policy/calls.h"
 #include "bpf/policy/closing.h"
 #include "bpf/policy/holds.h"
+#include "bpf/policy/late_writes.h"
 #include "bpf/policy/memory.h"
 #include "bpf/policy/names.h"
 #include "bpf/policy/tickets.h"
@@ -270,6 +271,7 @@ INLINE bool path_is_empty(const struct call* call) {
 // A late write that has succeeded leaves nothing to take. An fsync of its file takes only what has returned early.
 INLINE bool ends_late_call(struct member* member, const struct thread* thread, const struct call* call, __s64 result) {
   if (!thread || !thread->is_late) return false;
+  if (!HOLDS_ANYONE) note_resumed(thread);
   if (call->row.kind == CALL_WRITE) return result > 0;
   const __u64 of_file = stamp_of(&thread->object);
   const __u64 early = SEEN(state.newest_early);

@@ -58,16 +58,20 @@ INLINE struct thread* enter_gate(struct verdict* verdict, struct member* member,
   return thread;
 }
 
-INLINE void hold_late_write(struct verdict* verdict, const struct call* call) {
+// The daemon has stamped the inode before its answer, and the newest transaction may be a later one by now. But a write
+// that may have been cut short, as by a full disk, can show any change.
+INLINE void hold_late_write(struct verdict* verdict, const struct call* call, __s64 result) {
   const struct thread* thread = call->row.kind == CALL_WRITE ? current_thread(false) : 0;
-  if (thread && thread->in_call && thread->is_late)
-    *verdict = (struct verdict){along(ROUTE_LATE_WRITE, newest()), ROUTE_LATE_WRITE};
+  if (!thread || !thread->in_call || !thread->is_late) return;
+  const bool is_whole = thread->late_end && (__u64)result == argument(call, 2);
+  const __u64 txn = is_whole ? inode_stamp(thread->object.in) : newest();
+  *verdict = (struct verdict){along(ROUTE_LATE_WRITE, txn), ROUTE_LATE_WRITE};
 }
 
 // Returns the caller's record, if it is a member by now.
 INLINE struct member* leave_gate(struct verdict* verdict, struct member* member, const struct call* call,
                                  __s64 result) {
-  hold_late_write(verdict, call);
+  hold_late_write(verdict, call, result);
   // Its path has led to the mount, though its text did not say so.
   const bool was_missed = !member && is_path_call(call) && has_asked_daemon((__u64)current_task());
   if (was_missed) member = join();
@@ -91,5 +95,6 @@ INLINE void hold_if_exposed(struct verdict* verdict, struct member* member) {
 }
 
 INLINE void end_wait(const struct verdict* verdict) {
+  if (verdict->target == ROUTE_LATE_WRITE) note_resumed(current_thread(false));
   if (verdict->then_leaves) remove_member((__u64)READ(current_task(), mm));
 }

@@ -166,6 +166,7 @@ struct inode {
   unsigned short i_mode;
   unsigned long i_ino;
   unsigned i_nlink;
+  long long i_size;
   __u32 i_rdev, i_generation;
   atomic_t i_count;
   struct super_block* i_sb;
@@ -191,6 +192,7 @@ struct fsnotify_mark_connector {
 } FIELD_BY_NAME;
 struct file {
   unsigned f_mode, f_flags;
+  long long f_pos;
   void* private_data;
   struct inode* f_inode;
   struct path f_path;

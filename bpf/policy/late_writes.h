@@ -7,23 +7,27 @@
 //
 //   early -> late   Other threads' outputs are held often, compared with how often the file is written.
 //   late -> early   Fewer than two outputs pass during each of the writer's waits.
+//
+// A file that is synced after every few writes is a closer call, and late_trials.h decides it.
 #pragma once
 
+#include <asm/unistd_64.h>
+
+#include "bpf/policy/late_trials.h"
 #include "bpf/policy/members.h"
 #include "bpf/policy/objects.h"
 
 #define MEASURING_NS 500000000ULL  // the longest that one measurement of early writes lasts
-// Once late writes have proved useless, they are not tried for a time that doubles while that goes on. A server that
-// has only paused, to start a new log file, is thus back at once.
-#define SHORTEST_PAUSE_NS 25000000U
-#define LONGEST_PAUSE_NS (32 * SHORTEST_PAUSE_NS)
-enum { FEWEST_HOLDS = 8, LATE_WRITES_MEASURED = 6, PASSES_A_WAIT = 2, OUTPUT_COUNTERS = 1 << 10 };
+#define BURST_GAP_NS 1000000U      // a write that follows a wait this closely is part of a burst
+enum { FEWEST_HOLDS = 8, FEWEST_WRITES = 4, LATE_WRITES_MEASURED = 6, PASSES_A_WAIT = 2 };
+enum { RECENT_WRITES = 64, LONGEST_BATCH = 16, OUTPUT_COUNTERS = 1 << 10 };
 
 // Of a group, or of a process that is in none.
 struct output_counts {
   __u32 held;    // for a change that was not the thread's own
   __u32 passed;  // with no wait
   __u64 last_held_ns;
+  struct late_trial trial;
 };
 static struct output_counts output_counts[OUTPUT_COUNTERS];
 
@@ -46,6 +50,7 @@ VERIFIED_APART int count_output(const struct member* member, const struct thread
   GIVEN(member && thread && verdict);
   if (!verdict->txn || (verdict->target < TARGET_PIPE && verdict->target != TARGET_SOCKET)) return 0;
   struct output_counts* counts = counts_of(member);
+  ++counts->trial.outputs;
   if (is_durable(verdict->txn)) {
     ++counts->passed;
   } else if (is_durable(thread->history.own_change) && can_spare_others(member)) {
@@ -66,31 +71,61 @@ INLINE void count_passes(const struct member* member, struct history* history) {
   history->late_write = 0;
 }
 
+// Call when a late write returns.
+INLINE void note_resumed(const struct thread* thread) {
+  if (thread && thread->history.late_write) choice_at(thread->history.late_write)->last_resumed_ns = bpf_ktime_get_ns();
+}
+
 INLINE void start_measuring(struct write_choice* choice, const struct output_counts* counts, __u64 now_ns) {
   choice->measuring_since_ns = now_ns;
   choice->held_before = counts->held;
-  choice->writes = choice->syncs = choice->waits = choice->passes = 0;
+  choice->writes = choice->waits = choice->passes = 0;
 }
 
-// A program that syncs a file would wait for the disk on any other file system. One that does not may be writing in
-// bulk, which only a measurement of early writes can show.
-INLINE void reconsider(struct write_choice* choice, const struct output_counts* counts, __u64 now_ns) {
-  const bool is_synced = 2 * choice->syncs >= choice->writes;
-  if (choice->late_since_ns) {
-    if (choice->waits < LATE_WRITES_MEASURED) return;
-    const bool is_useless = choice->passes < PASSES_A_WAIT * choice->waits;
-    if (is_useless) choice->retry_ns = now_ns + choice->pause_ns;
-    if (!is_useless) choice->pause_ns = SHORTEST_PAUSE_NS;
-    if (is_useless && choice->pause_ns < LONGEST_PAUSE_NS) choice->pause_ns *= 2;
-    if (is_useless || (!is_synced && now_ns - choice->late_since_ns > MEASURING_NS)) choice->late_since_ns = 0;
+INLINE bool is_synced(const struct write_choice* choice) {
+  return choice->recent_writes <= LONGEST_BATCH * choice->recent_syncs;
+}
+
+// Whether the file is synced after every few writes, and not after each one.
+INLINE bool is_batched(const struct write_choice* choice) {
+  return is_synced(choice) && 2 * choice->recent_writes >= 3 * choice->recent_syncs;
+}
+
+INLINE void count_write(struct write_choice* choice) {
+  ++choice->writes;
+  if (++choice->recent_writes < RECENT_WRITES) return;
+  choice->recent_writes /= 2;
+  choice->recent_syncs /= 2;
+}
+
+INLINE void give_up_late_writes(struct write_choice* choice, __u64 now_ns) {
+  choice->late_since_ns = 0;
+  choice->retry_ns = now_ns + choice->pause_ns;
+  if (choice->pause_ns < LONGEST_PAUSE_NS) choice->pause_ns *= 2;
+}
+
+// A program that syncs a file would wait for the disk on any other file system. One that does not would never wait, so
+// it is not made to wait twice running, and its early writes are measured again from time to time.
+INLINE void reconsider(struct write_choice* choice, struct output_counts* counts, __u64 now_ns) {
+  if (choice->recent_writes < FEWEST_WRITES) return;
+  const __u32 held = counts->held - choice->held_before;
+  const bool is_costly = held >= FEWEST_HOLDS && held >= (is_synced(choice) ? choice->writes / 2 : 2 * choice->writes);
+  const bool goes_on = now_ns - choice->measuring_since_ns < MEASURING_NS;
+  if (is_batched(choice)) {
+    choice->late_since_ns = follow_trial(&counts->trial, is_costly, now_ns);
+    if (!choice->late_since_ns && goes_on) return;
+  } else if (!choice->late_since_ns) {
+    if (is_costly && choice->writes >= 2 && now_ns >= choice->retry_ns) choice->late_since_ns = now_ns;
+    if (!choice->late_since_ns && goes_on) return;
+  } else if (!is_synced(choice) && now_ns - choice->last_resumed_ns < BURST_GAP_NS) {
+    give_up_late_writes(choice, now_ns);
+  } else if (choice->waits < LATE_WRITES_MEASURED) {
+    return;
+  } else if (choice->passes < PASSES_A_WAIT * choice->waits) {
+    give_up_late_writes(choice, now_ns);
   } else {
-    const __u32 held = counts->held - choice->held_before;
-    const bool is_costly = held >= FEWEST_HOLDS && held >= (is_synced ? choice->writes / 2 : 2 * choice->writes);
-    if (is_costly && choice->writes >= 2 && now_ns >= choice->retry_ns) {
-      choice->late_since_ns = now_ns;
-    } else if (now_ns - choice->measuring_since_ns < MEASURING_NS) {
-      return;
-    }
+    choice->pause_ns = SHORTEST_PAUSE_NS;
+    if (!is_synced(choice) && now_ns - choice->late_since_ns > MEASURING_NS) choice->late_since_ns = 0;
   }
   start_measuring(choice, counts, now_ns);
 }
@@ -99,6 +134,7 @@ INLINE void start_choice(struct write_choice* choice, __u64 key, const struct me
   choice->key = key;
   choice->pause_ns = SHORTEST_PAUSE_NS;
   choice->late_since_ns = choice->retry_ns = 0;
+  choice->recent_writes = choice->recent_syncs = 0;
   choice->pid = member->pid;
   choice->uid = READ(READ(current_task(), cred), uid.val);
   bpf_probe_read_kernel(choice->program, sizeof choice->program, &READ(current_task(), group_leader)->comm);
@@ -108,7 +144,7 @@ INLINE void start_choice(struct write_choice* choice, __u64 key, const struct me
 VERIFIED_APART truth choose_late_write(const struct member* member, struct thread* thread) {
   GIVEN(member && thread);
   enum { O_DATA_SYNC = 010000 };
-  const struct output_counts* counts = counts_of(member);
+  struct output_counts* counts = counts_of(member);
   if (!counts->last_held_ns || !can_spare_others(member)) return false;
   const __u64 key = mix(group_key(member), thread->object.in);
   const __u64 now_ns = bpf_ktime_get_ns();
@@ -121,8 +157,8 @@ VERIFIED_APART truth choose_late_write(const struct member* member, struct threa
   }
   choice->last_write_ns = now_ns;
   reconsider(choice, counts, now_ns);
-  ++choice->writes;
-  if (READ(thread->object.file, f_flags) & O_DATA_SYNC) ++choice->syncs;
+  count_write(choice);
+  if (READ(thread->object.file, f_flags) & O_DATA_SYNC) ++choice->recent_syncs;
   if (!choice->late_since_ns) return false;
   bpf_probe_read_kernel_str(choice->file, sizeof choice->file,
                             READ(READ(thread->object.file, f_path.dentry), d_name.name));
@@ -132,12 +168,20 @@ VERIFIED_APART truth choose_late_write(const struct member* member, struct threa
   return true;
 }
 
+// The kernel may send one write in several requests. The daemon starts the commit at the one that ends here, and not
+// only when the writer has been given a processor and reached the gate. A wrong guess costs just that time.
+INLINE __u64 end_of_write(struct file* file, const struct call* call) {
+  if (call->number != __NR_write && call->number != __NR_pwrite64) return 0;
+  if (READ(file, f_flags) & O_APPEND) return READ(READ(file, f_inode), i_size) + argument(call, 2);
+  return (call->number == __NR_write ? READ(file, f_pos) : argument(call, 3)) + argument(call, 2);
+}
+
 // Before an fsync of the inode: whether its writes are late.
 VERIFIED_APART truth count_sync(const struct member* member, __u64 ino) {
   GIVEN(member);
   const __u64 key = mix(group_key(member), ino);
   struct write_choice* choice = choice_at(key);
   if (choice->key != key) return false;
-  ++choice->syncs;
+  ++choice->recent_syncs;
   return choice->late_since_ns != 0;
 }

@@ -161,6 +161,7 @@ enum ticket_bits {
 struct ticket {
   __u64 word;
   __u64 dependency;
+  __u64 late_end;  // the offset at which a late write will end, or 0
   __u64 was_used;  // compat: set by the daemon
 };
 
@@ -216,10 +217,12 @@ struct write_choice {
   __u64 key;
   __u64 late_since_ns;  // 0 while writes are early
   __u64 last_write_ns;
+  __u64 last_resumed_ns;  // when a writer went on after its wait
   __u64 measuring_since_ns;
   __u64 retry_ns;
   __u32 pause_ns;
-  __u32 writes, syncs, held_before, waits, passes;  // in this measurement
+  __u32 writes, held_before, waits, passes;  // in this measurement
+  __u32 recent_writes, recent_syncs;                // over several
   __u32 pid, uid;
   char program[NAME_BYTES];
   char file[DETAIL_BYTES / 2];

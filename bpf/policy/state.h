@@ -52,6 +52,7 @@ struct thread {
   __u16 rights_sent;  // the descriptors that it has given away
   __u64 detail;       // the address of the path or the socket address that it names, for `xsync status`
   __u64 queued_txn;   // what it has made a socket's packets wait for
+  __u64 late_end;     // for its ticket
   // These outlast the call.
   __u32 id;  // without task storage: in the mount's pid namespace
   struct history history;

@@ -20,6 +20,7 @@ INLINE void issue_ticket(struct member* member, const struct thread* thread) {
   struct ticket* ticket = ticket_of(thread);
   if (!thread->id) return;
   ticket->dependency = dependency(member);
+  ticket->late_end = thread->late_end;
   ticket->was_used = 0;
   barrier();
   ticket->word = thread_key(thread->id) << TICKET_BITS | thread->ticket;

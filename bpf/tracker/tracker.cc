@@ -120,7 +120,6 @@ class BpfTracker final : public Tracker {
     const Txn late = shows_all ? request.newest : request.shown;
     const bool may_wait = raw(late) > live(state_.durable) && !holds_nothing_;
     const std::optional<Lateness> reason = may_wait ? reason_to_wait(request, ticket) : std::nullopt;
-    // A late write asks for its commit at the gate, and not here: the kernel may send it in several requests.
     changed_.clear();
     changed_in_.clear();
     if (ticket == 0 && shows_all) live(state_.unticketed[request.tid & (TICKETS - 1U)]) = request.tid;
@@ -129,6 +128,11 @@ class BpfTracker final : public Tracker {
       raise_to(state_.newest_early, late);
     lateness_ = reason.value_or(lateness_);
     return reason ? late : Txn{0};
+  }
+
+  bool ends_late_write(uint64_t unique, pid_t tid, uint64_t end) const override {
+    const uint64_t key = ticket_key(unique, tid);
+    return (ticket_of(key) & TICKET_WAITS) != 0 && live(state_.tickets[ticket_slot(key)].late_end) == end;
   }
 
   Lateness lateness() const override { return lateness_; }

@@ -26,6 +26,12 @@ bool is_about_data(const Message& message) {
   return message.opcode() == FUSE_READ || message.opcode() == FUSE_WRITE || message.opcode() == FUSE_COPY_FILE_RANGE;
 }
 
+bool ends_late_write(const tracker::Tracking& tracking, const Message& message) {
+  if (message.opcode() != FUSE_WRITE) return false;
+  const auto write = message.arguments<fuse_write_in>();
+  return tracking.ends_late_write(message.id(), message.tid(), write.offset + write.size);
+}
+
 }  // namespace
 
 Dispatcher::Dispatcher(FileSystem& fs, maintenance::Service* maintenance, tracker::Tracking& tracking,
@@ -180,6 +186,8 @@ void Dispatcher::conclude(const Request& request, Outcome outcome) {
   if (txn > fs_.durable()) {
     if (options_.on_late_answer) options_.on_late_answer(txn, origins_.of(message));
     fs_.request_commit(txn, Trigger::kAnswer);
+  } else if (ends_late_write(tracking_, message)) {
+    fs_.request_commit(outcome.change.txn, Trigger::kOutput);
   }
   if (outcome.stale.empty()) return deliver(message, std::move(outcome), txn);
 

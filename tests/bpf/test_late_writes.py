@@ -16,7 +16,7 @@ from bpf.syscalls import Aio, Ring, rename_self
 from harness import wait_until
 
 CONNECTIONS = 3
-WRITES, IS_QUIET = range(2)
+WRITES, IS_QUIET, IS_BURSTING = range(3)
 
 
 def start_thread(body):
@@ -26,8 +26,9 @@ def start_thread(body):
 class Server:
     """One connection commits over and over. The others reply all the time, with how many commits have returned."""
 
-    def __init__(self, stage, start=start_thread, ring=None, syncs=True, record=b"x"):
+    def __init__(self, stage, start=start_thread, ring=None, syncs=True, record=b"x", batch=1, pause_s=0.02):
         self.stage, self.log, self.syncs, self.record = stage, unique_name(), syncs, record
+        self.batch, self.pause_s = batch, pause_s
         self.replies, self.orders, self.news = stage.line(), stage.line(), stage.line()
         self.newest_reply = 0
         self.pid = stage.member(lambda: self._serve(start, ring))
@@ -40,12 +41,16 @@ class Server:
         ring = ring and ring()
         for body in [self._commit, *[self._reply] * CONNECTIONS]:
             start(body)
-        if os.read(self.orders.reader, 1) == b"r":
+        order = os.read(self.orders.reader, 1)
+        if order == b"r":
             if ring:
                 ring.do(ring.READ, self.reading, bytearray(1 << 16))
             else:
                 os.read(self.reading, 1 << 16)
             self.news.say()
+        elif order == b"b":
+            self.shared[IS_BURSTING] = 1
+            rename_self(b"bursting")
         else:
             self.shared[IS_QUIET] = 1
             rename_self(b"quiet")
@@ -56,18 +61,27 @@ class Server:
         idle()
 
     def _commit(self):
-        while True:
-            os.write(self.file, self.record)
+        while not self.shared[IS_BURSTING]:
+            for _ in range(self.batch):
+                os.write(self.file, self.record)
             if self.syncs:
                 os.fdatasync(self.file)
             self.shared[WRITES] += 1
-            time.sleep(0.0005 if self.shared[IS_QUIET] else 0.02)
+            time.sleep(0.0005 if self.shared[IS_QUIET] else self.pause_s)
+        for _ in range(100):
+            os.write(self.file, self.record)
+        self.news.say()
+        idle()
 
     def _reply(self):
         while not self.shared[IS_QUIET]:
             os.write(self.replies.writer, struct.pack("Q", self.shared[WRITES]))
             time.sleep(0.001)
         idle()
+
+    def order(self, word):
+        os.write(self.orders.writer, word[:1].encode())
+        wait_until(lambda: Path(f"/proc/{self.pid}/comm").read_text() == f"{word}\n", "the order to be read")
 
     def hear_replies(self, duration_s):
         """Returns how many came."""
@@ -99,6 +113,7 @@ SERVERS = {
     "processes": {"start": spawn},
     "threads with AIO": {"ring": Aio},
     "no sync": {"syncs": False},
+    "batches": {"batch": 2, "pause_s": 0.008},
 }
 
 
@@ -165,11 +180,42 @@ def test_writes_are_early_again_once_nobody_else_replies(stage):
     server = Server(stage)
     server.stall_in_a_late_write()
     before = stage.commits()
-    os.write(server.orders.writer, b"q")
-    wait_until(lambda: Path(f"/proc/{server.pid}/comm").read_text() == "quiet\n", "the order to be read")
+    server.order("quiet")
     stage.disk.resume()
     server.news.hear()
     assert stage.commits() - before <= 30
+
+
+def share_of_late_writes(stage, batch):
+    """Of a server that commits so seldom that few of its replies would wait."""
+    server = Server(stage, batch=batch, pause_s=0.1)
+
+    def figures_after(commits):
+        wait_until(lambda: server.hear_replies(0.1) and server.newest_reply >= commits, "the commits", timeout=60)
+        status = stage.mount.status()
+        return status["late_writes"]["count"], status["requests"]["write"]
+
+    before = figures_after(10)
+    late, writes = (new - old for new, old in zip(figures_after(30), before, strict=True))
+    return late / writes
+
+
+def test_batches_stay_early_where_replies_gain_little(stage):
+    assert share_of_late_writes(stage, batch=3) < 0.5
+
+
+def test_control_single_writes_are_late_there(stage):
+    assert any(share_of_late_writes(stage, batch=1) >= 0.5 or stage.end_members() for _ in range(3))
+
+
+def test_burst_of_writes_that_are_never_synced_is_early(stage):
+    server = Server(stage, syncs=False)
+    server.stall_in_a_late_write()
+    before = stage.mount.status()["late_writes"]["count"]
+    server.order("bursting")
+    stage.disk.resume()
+    server.news.hear()
+    assert stage.mount.status()["late_writes"]["count"] - before <= 3
 
 
 def test_connections_that_queue_for_one_row_share_their_commits(stage):

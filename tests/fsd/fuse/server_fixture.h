@@ -27,12 +27,14 @@ class RecordingTracking final : public tracker::Tracking {
     last_ = request;
     return late ? request.shown : Txn{0};
   }
+  bool ends_late_write(uint64_t /*unique*/, pid_t /*tid*/, uint64_t end) const override { return end == late_end; }
   tracker::Request last() {
     const std::lock_guard lock(mutex_);
     return last_;
   }
 
   std::atomic<bool> late = false;
+  std::atomic<uint64_t> late_end = 0;
 
  private:
   std::mutex mutex_;

@@ -26,6 +26,17 @@ TEST_F(ServerTest, ALateAnswerLeavesOnlyOnceItIsDurable) {
   }
 }
 
+TEST_F(ServerTest, TheLastPartOfALateWriteStartsItsCommit) {
+  const Ino file = fs_->make(kRootIno, "file", {.mode = S_IFREG})->ino;
+  tracking_.late_end = 6;
+  call(FUSE_WRITE, file, bytes_of(fuse_write_in{.offset = 0, .size = 3}), "abc");
+  call(FUSE_WRITE, file, bytes_of(fuse_write_in{.offset = 3, .size = 3}), "def");
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+  while (fs_->durable() < fs_->newest() && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
+  EXPECT_EQ(fs_->durable(), fs_->newest());
+  EXPECT_EQ(fs_->stats().commits.whole.count, 1U);
+}
+
 TEST_F(ServerTest, TellsTheTrackerWhatEachAnswerReveals) {
   const Ino directory = make_directory("name");
   EXPECT_EQ(tracking_.last().reveals, Reveals::kChange);
