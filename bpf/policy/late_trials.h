@@ -13,8 +13,8 @@
 #define SHORTEST_PAUSE_NS 25000000U
 #define LONGEST_PAUSE_NS (32 * SHORTEST_PAUSE_NS)
 
-#define LATE_SPAN_NS 40000000U       // over which the late rate is measured
-#define PROVEN_AFTER_NS 250000000U   // the first spans flatter, as they let out what early writes had dammed up
+#define LATE_SPAN_NS 40000000U        // over which the late rate is measured
+#define PROVEN_AFTER_NS 250000000U    // the first spans flatter, as they let out what early writes had dammed up
 #define LONGEST_TRIAL_NS 1000000000U  // then the early rate is measured again
 
 struct late_trial {

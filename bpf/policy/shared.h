@@ -222,7 +222,7 @@ struct write_choice {
   __u64 retry_ns;
   __u32 pause_ns;
   __u32 writes, held_before, waits, passes;  // in this measurement
-  __u32 recent_writes, recent_syncs;                // over several
+  __u32 recent_writes, recent_syncs;         // over several
   __u32 pid, uid;
   char program[NAME_BYTES];
   char file[DETAIL_BYTES / 2];
