@@ -110,7 +110,10 @@ class Tpcc(Load):
             return self.measure(run, port, clients, 2 * seconds)
         rate = re.search(r"tpmC: ([\d.]+)", report)
         summary = re.search(r"\[Summary\] NEW_ORDER - .*", report)
-        if not rate or not summary or "execute run failed" in report:  # a client that fails just stops
+        has_failed = "execute run failed" in report  # a client that fails just stops
+        if not summary and not has_failed and seconds <= self._LONGEST_START_S:
+            return self.measure(run, port, clients, 2 * seconds)  # the server was writing its pages out all the while
+        if not rate or not summary or has_failed:
             raise BenchError(f"go-tpc failed:\n{report[-2000:]}")
         waits_ms = dict(re.findall(r" (\d+)th\(ms\): ([\d.]+)", summary[0]))
         counts = re.findall(r"\[Summary\] [A-Z_]+(?<!_ERR) - .* Count: (\d+)", report)
