@@ -17,11 +17,13 @@
 #define PROVEN_AFTER_NS 250000000U    // the first spans flatter, as they let out what early writes had dammed up
 #define LONGEST_TRIAL_NS 1000000000U  // then the early rate is measured again
 
+enum { PASSES_A_WAIT = 2 };  // with fewer outputs than this for each, late writes are useless
+
 struct late_trial {
   __u64 late_since_ns;  // 0 while writes are early
   __u64 span_start_ns;
-  __u64 early_rate;  // outputs a second
-  __u32 outputs;     // in this span
+  __u64 early_rate;       // outputs a second
+  __u32 outputs, writes;  // in this span
   __u32 pause_ns;
 };
 
@@ -29,19 +31,21 @@ struct late_trial {
 VERIFIED_APART __u64 follow_trial(struct late_trial* trial, truth costly, __u64 now_ns) {
   GIVEN(trial);
   if (!trial->pause_ns) trial->pause_ns = SHORTEST_PAUSE_NS;
+  ++trial->writes;
   const __u64 late_since_ns = trial->late_since_ns;
   const __u64 start_ns = trial->span_start_ns;
   if (now_ns < start_ns + (late_since_ns ? LATE_SPAN_NS : trial->pause_ns)) return late_since_ns;
   const __u64 rate = trial->outputs * 1000000000ULL / (now_ns - start_ns);
+  const bool pays = 2 * rate >= 3 * trial->early_rate && trial->outputs >= PASSES_A_WAIT * trial->writes;
   if (!late_since_ns) {
     trial->early_rate = rate;
     if (costly && now_ns - start_ns < 2ULL * LONGEST_PAUSE_NS) trial->late_since_ns = now_ns;
-  } else if (2 * rate < 3 * trial->early_rate || now_ns - late_since_ns > LONGEST_TRIAL_NS) {
+  } else if (!pays || now_ns - late_since_ns > LONGEST_TRIAL_NS) {
     trial->late_since_ns = 0;
     if (trial->pause_ns < LONGEST_PAUSE_NS) trial->pause_ns *= 2;
     if (start_ns - late_since_ns > PROVEN_AFTER_NS) trial->pause_ns = SHORTEST_PAUSE_NS;
   }
   trial->span_start_ns = now_ns;
-  trial->outputs = 0;
+  trial->outputs = trial->writes = 0;
   return trial->late_since_ns;
 }

@@ -19,7 +19,7 @@
 
 #define MEASURING_NS 500000000ULL  // the longest that one measurement of early writes lasts
 #define BURST_GAP_NS 1000000U      // a write that follows a wait this closely is part of a burst
-enum { FEWEST_HOLDS = 8, FEWEST_WRITES = 4, LATE_WRITES_MEASURED = 6, PASSES_A_WAIT = 2 };
+enum { FEWEST_HOLDS = 8, FEWEST_WRITES = 4, LATE_WRITES_MEASURED = 6 };
 enum { RECENT_WRITES = 64, LONGEST_BATCH = 16, OUTPUT_COUNTERS = 1 << 10 };
 
 // Of a group, or of a process that is in none.

@@ -176,8 +176,9 @@ def test_late_write_of_several_requests_takes_one_commit(stage):
     assert commits < 0.75 * requests  # two requests to a write
 
 
-def test_writes_are_early_again_once_nobody_else_replies(stage):
-    server = Server(stage)
+@pytest.mark.parametrize("kind", ["threads", "batches"])
+def test_writes_are_early_again_once_nobody_else_replies(stage, kind):
+    server = Server(stage, **SERVERS[kind])
     server.stall_in_a_late_write()
     before = stage.commits()
     server.order("quiet")
