@@ -202,7 +202,7 @@ def share_of_late_writes(stage, batch):
 
 
 def test_batches_stay_early_where_replies_gain_little(stage):
-    assert share_of_late_writes(stage, batch=3) < 0.5
+    assert share_of_late_writes(stage, batch=2) < 0.5
 
 
 def test_control_single_writes_are_late_there(stage):
